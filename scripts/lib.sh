@@ -1,0 +1,21 @@
+# shellcheck shell=bash disable=SC2034  # the scripts that source this file use its variables
+# What the scripts share. Source it.
+
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pvnfs
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# Prints the comment that heads the calling script.
+print_help() { sed -n '2,/^[^#]/s/^# \?//p' "$0"; }
+usage_error() { say "$* (see $0 --help)"; exit 2; }
+
+# Sets as_root to the words that run a command as root; $1 says what for.
+need_root() {
+    as_root=()
+    ((EUID != 0)) || return 0
+    command -v sudo >/dev/null || die "$1 needs root: run this as root, or install sudo"
+    as_root=(sudo)
+}

@@ -1,0 +1,43 @@
+"""A running pvnfsd."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from .programs import PVNFSD, terminate, wait_until
+
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
+
+
+class Daemon:
+    """Serves `url` on `socket`, with its control socket at `control`, both in `directory`."""
+
+    def __init__(self, directory: Path, url: str, *options: str, **popen_options):
+        self.socket = directory / "fs.sock"
+        self.control = directory / "control.sock"
+        self.log_path = directory / "log"
+        command = [PVNFSD, "--socket-path", self.socket, "--shared-dir", url]
+        command += ["--control", self.control, *options]
+        with self.log_path.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **popen_options
+            )
+        self.pid = self.process.pid
+
+    def wait_until_ready(self):
+        wait_until(lambda: self.socket.exists() or self.process.poll() is not None, "the socket")
+        assert self.process.returncode is None, f"pvnfsd did not start:\n{self.log()}"
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Asserts a clean exit, unless the test has already waited for the process itself."""
+        if self.process.returncode is None:
+            status = terminate(self.process)
+            assert status == 0, f"pvnfsd exited with {status}:\n{self.log()}"
+        assert not SANITIZER_REPORT.search(self.log()), self.log()

@@ -1,0 +1,45 @@
+"""Starts what a test needs, and ends it all afterwards, newest first."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from .daemon import Daemon
+from .guest import Guest
+from .nfs_server import NfsServer, Source
+
+
+class Lab(ExitStack):
+    def directory(self) -> Path:
+        """A new directory on tmpfs, with a path short enough for sockets."""
+        name = self.enter_context(tempfile.TemporaryDirectory(prefix="pvnfs-", dir="/dev/shm"))
+        Path(name).chmod(0o755)
+        return Path(name)
+
+    def nfs_server(self, *options: str, directory: Path | None = None) -> NfsServer:
+        server = NfsServer(directory or self.directory(), self.directory(), *options)
+        self.callback(server.kill)
+        return server
+
+    def source(self, kind: str, *server_options: str) -> Source:
+        if kind == "local":
+            directory = self.directory()
+            return Source(kind, str(directory), directory, None)
+        server = self.nfs_server(*server_options)
+        return Source(kind, server.url(kind.removeprefix("nfs")), server.directory, server)
+
+    def daemon(self, source: Source | str, *options: str, **popen_options) -> Daemon:
+        url = source.url if isinstance(source, Source) else source
+        daemon = Daemon(self.directory(), url, *options, **popen_options)
+        self.callback(lambda: print(daemon.log(), end=""))
+        self.callback(daemon.stop)
+        daemon.wait_until_ready()
+        return daemon
+
+    def guest(self, *daemons: Daemon, kernel: str = "6.12", options=()) -> Guest:
+        """Boots a guest with the daemons' shares at /mnt, /mnt2 and so on."""
+        sockets = [daemon.socket for daemon in daemons]
+        guest = Guest(self.directory(), sockets, "--kernel", kernel, *options)
+        self.callback(guest.stop)
+        guest.wait_until_ready()
+        return guest

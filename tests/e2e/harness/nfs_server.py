@@ -1,0 +1,65 @@
+"""A private nfs-ganesha, and the sources that tests serve."""
+
+import os
+import signal
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .programs import SCRIPTS, terminate
+
+SOURCE_KINDS = ("nfs4.2", "nfs4.1", "nfs3", "local")
+
+
+class NfsServer:
+    """Exports `directory` as /export. `options` are those of scripts/nfs-server."""
+
+    def __init__(self, directory: Path, state: Path, *options: str):
+        self.directory = directory
+        self.state = state
+        self.options = options
+        self.start()
+
+    def start(self):
+        """Returns once the server answers; after kill(), on the same ports and client records."""
+        self.script = subprocess.Popen(
+            [SCRIPTS / "nfs-server", "--state", self.state, *self.options, self.directory],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        with self.script.stdout as output:
+            variables = dict(word.split("=", 1) for word in output.readline().split())
+        assert variables, "the NFS server did not start"
+        self.pid = int(variables["NFS_PID"])
+        self.port = int(variables["NFS_PORT"])
+        self.mount_port = int(variables["NFS_MOUNT_PORT"])
+
+    def kill(self):
+        """Ends the server as a crash would."""
+        terminate(self.script)
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def freeze(self):
+        """Leaves connections open and unanswered until thaw()."""
+        os.kill(self.pid, signal.SIGSTOP)
+
+    def thaw(self):
+        os.kill(self.pid, signal.SIGCONT)
+
+    def url(self, version: str | None = None, path: str = "/export", port: int | None = None):
+        """`port` is for reaching the server through a proxy."""
+        query = [f"version={version}"] if version else []
+        if version in (None, "3"):
+            query.append(f"mountport={self.mount_port}")
+        return f"nfs://127.0.0.1:{port or self.port}{path}?{'&'.join(query)}"
+
+
+@dataclass
+class Source:
+    kind: str  # one of SOURCE_KINDS
+    url: str  # what --shared-dir takes
+    directory: Path  # the same files, on the server's side
+    server: NfsServer | None

@@ -1,0 +1,61 @@
+"""Where the programs under test are, and how to run and wait for them."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+TOP = Path(__file__).resolve().parents[3]
+SCRIPTS = TOP / "scripts"
+BUILD = Path(os.environ.get("PVNFS_BUILD", TOP / "build")).resolve()
+PVNFS = BUILD / "pvnfs"
+PVNFSD = BUILD / "pvnfsd"
+
+# Only a hang should take this long, however loaded the machine.
+PATIENCE = 120
+
+
+def run(*command, status=0, timeout=PATIENCE, text=True, **options):
+    """Runs a command, captures its output, and asserts its exit status unless that is None."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    if text:
+        options["errors"] = "surrogateescape"
+    result = subprocess.run(command, capture_output=True, timeout=timeout, check=False, **options)
+    return expect_status(result, status)
+
+
+def expect_status(result, status):
+    assert status is None or result.returncode == status, (
+        f"{result.args} exited with {result.returncode}\n"
+        f"{result.stdout[-4000:]}\n{result.stderr[-4000:]}"
+    )
+    return result
+
+
+def pvnfs(*arguments, **options):
+    return run(PVNFS, *arguments, **options)
+
+
+def virtiofsd() -> Path:
+    """Stock virtiofsd, built on first use."""
+    return Path(run(SCRIPTS / "get-virtiofsd", timeout=900).stdout.strip())
+
+
+def wait_until(condition: Callable, what: str, timeout=PATIENCE):
+    """Returns the first true value of condition()."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def terminate(process: subprocess.Popen) -> int:
+    """Sends SIGTERM and returns the exit status. A process that ignores it is killed, and fails."""
+    process.terminate()
+    try:
+        return process.wait(PATIENCE)
+    finally:
+        process.kill()

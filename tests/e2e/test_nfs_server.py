@@ -1,0 +1,32 @@
+"""scripts/nfs-server, on which the other tests rely, as libnfs's own tools see it."""
+
+import pytest
+from harness.programs import SCRIPTS, run
+
+
+def libnfs_url(server, version, name):
+    ports = f"nfsport={server.port}&mountport={server.mount_port}"
+    return f"nfs://127.0.0.1/export/{name}?version={version}&{ports}"
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_restart_keeps_the_ports(nfs_server, version):
+    (nfs_server.directory / "file").write_text("contents")
+    url, pid = libnfs_url(nfs_server, version, "file"), nfs_server.pid
+    nfs_server.restart()
+    assert nfs_server.pid != pid
+    assert run("nfs-cat", url).stdout == "contents"
+
+
+def test_root_squash(lab):
+    server = lab.nfs_server("--root-squash")
+    server.directory.chmod(0o777)
+    run("nfs-cp", __file__, libnfs_url(server, 3, "copy"))
+    assert (server.directory / "copy").stat().st_uid != 0
+
+
+def test_own_network_serves_clients_that_take_no_port(lab):
+    directory = lab.directory()
+    create = ["qemu-img", "create", "-f", "raw", "nfs://127.0.0.1/export/disk", "1M"]
+    run(SCRIPTS / "nfs-server", "--own-network", directory, "--", *create)
+    assert (directory / "disk").stat().st_size == 1 << 20
