@@ -1,0 +1,13 @@
+backend_sources = []
+backend_deps = [proto]
+
+# subdir('rpc')
+
+# subdir('nfs4')
+
+# subdir('nfs3')
+
+# subdir('local')
+
+backend_lib = static_library('backend', backend_sources, dependencies: backend_deps)
+backend = declare_dependency(link_with: backend_lib, dependencies: backend_deps)

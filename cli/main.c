@@ -1,0 +1,48 @@
+#include "cli/commands.h"
+#include "core/error.h"
+#include "core/log.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {NULL, NULL, NULL},
+};
+
+static void usage(FILE *out)
+{
+    fputs("Usage: pvnfs COMMAND [ARGUMENTS]\n\nCommands:\n", out);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(out, "  %-8s %s\n", command->name, command->summary);
+    fputs("\n'pvnfs COMMAND --help' describes one. 'pvnfs --version' prints the version.\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        usage(stderr);
+        return EXIT_USAGE;
+    }
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+        usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (!strcmp(argv[1], "--version")) {
+        puts("pvnfs " PVNFS_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    signal(SIGPIPE, SIG_IGN);
+    for (const struct command *command = commands; command->name; command++) {
+        if (!strcmp(argv[1], command->name))
+            return command->run(argc - 1, argv + 1);
+    }
+    log_error("unknown command '%s'; 'pvnfs --help' lists them", argv[1]);
+    return EXIT_USAGE;
+}

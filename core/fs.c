@@ -1,0 +1,98 @@
+#include "core/fs.h"
+
+#include "core/hash.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+bool fs_handle_equal(const struct fs_handle *a, const struct fs_handle *b)
+{
+    return a->size == b->size && !memcmp(a->bytes, b->bytes, a->size);
+}
+
+uint64_t fs_handle_hash(const struct fs_handle *handle)
+{
+    return hash_bytes(handle->bytes, handle->size);
+}
+
+int fs_check_name(const char *name, size_t length)
+{
+    if (length > FS_NAME_MAX)
+        return -ENAMETOOLONG;
+    bool dots = length <= 2 && !memcmp(name, "..", length);
+    return dots || memchr(name, '/', length) || memchr(name, '\0', length) ? -EINVAL : 0;
+}
+
+void fs_cred_of_process(struct fs_cred *out)
+{
+    *out = (struct fs_cred){.uid = geteuid(), .gid = getegid()};
+    int count = getgroups(0, NULL);
+    if (count <= 0)
+        return;
+    gid_t *groups = must_calloc((size_t)count, sizeof(*groups));
+    count = getgroups(count, groups);
+    for (int i = 0; i < MIN(count, FS_GROUPS_MAX); i++)
+        out->groups[out->group_count++] = groups[i];
+    free(groups);
+}
+
+void fs_no_forget(struct fs *fs, const struct fs_handle *handle)
+{
+}
+
+int fs_no_fsyncdir(struct fs *fs, struct fs_file *dir)
+{
+    return 0;
+}
+
+int fs_no_fallocate(struct fs *fs, struct fs_file *file, int mode, uint64_t offset, uint64_t length)
+{
+    return -EOPNOTSUPP;
+}
+
+int64_t fs_no_seek(struct fs *fs, struct fs_file *file, uint64_t offset, int whence)
+{
+    return -EOPNOTSUPP;
+}
+
+int64_t fs_no_copy(struct fs *fs, struct fs_file *from, uint64_t from_offset, struct fs_file *to,
+                   uint64_t to_offset, uint64_t length)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_test_lock(struct fs *fs, struct fs_file *file, struct fs_lock *lock)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_getxattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   const char *name, void *value, size_t size)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_setxattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   const char *name, const void *value, size_t size, int flags)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_listxattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                    char *names, size_t size)
+{
+    return -EOPNOTSUPP;
+}
+
+int fs_no_removexattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                      const char *name)
+{
+    return -EOPNOTSUPP;
+}

@@ -1,0 +1,24 @@
+/* Turns a source and options into a file system, for every front end and command. */
+#pragma once
+
+#include "core/error.h"
+#include "core/fs.h"
+#include "core/health.h"
+#include "stack/source.h"
+
+struct stack_options {
+    bool readonly;
+    uint64_t nas_timeout; /* 0 waits for ever */
+    size_t write_pool;    /* 0 takes the default */
+};
+
+/*
+ * The back end alone, at the best version that the source offers. Gives up within
+ * BACKEND_CONNECT_TIME. `health` has its name set, and outlives the file system.
+ */
+YIELDS int stack_open_backend(const struct source *source, const struct stack_options *options,
+                              struct health *health, struct fs **out, struct error *error);
+
+/* The back end under every layer that it and the options call for. */
+YIELDS int stack_open(const struct source *source, const struct stack_options *options,
+                      struct health *health, struct fs **out, struct error *error);

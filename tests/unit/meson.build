@@ -1,0 +1,2 @@
+# The folders mirror the source tree.
+subdir('core')
