@@ -60,3 +60,24 @@ unsigned fs_buf_slice(const struct fs_buf *buf, size_t offset, size_t size, stru
         out[count++] = piece;
     return count;
 }
+
+void fs_buf_narrow(struct fs_buf *buf, size_t offset, size_t size)
+{
+    struct iovec *first = buf->iov;
+    unsigned count = 0;
+
+    assert(offset <= buf->size && size <= buf->size - offset);
+    if (size) {
+        for (; offset >= first->iov_len; first++)
+            offset -= first->iov_len;
+        first->iov_base = (char *)first->iov_base + offset;
+        first->iov_len -= offset;
+    }
+    for (size_t left = size; left; count++) {
+        first[count].iov_len = MIN(first[count].iov_len, left);
+        left -= first[count].iov_len;
+    }
+    buf->iov = first;
+    buf->count = count;
+    buf->size = size;
+}

@@ -36,6 +36,9 @@ void fs_buf_zero(const struct fs_buf *buf, size_t offset, size_t size);
 /* Describes the range in `out`, which has room for buf->count segments. Returns how many. */
 unsigned fs_buf_slice(const struct fs_buf *buf, size_t offset, size_t size, struct iovec *out);
 
+/* Shrinks the buffer to the range, by editing its segments. For whoever owns them. */
+void fs_buf_narrow(struct fs_buf *buf, size_t offset, size_t size);
+
 static inline void fs_buf_pin(struct fs_buf *buf)
 {
     buf->pins++;

@@ -1,0 +1,64 @@
+#include "stack/stack.h"
+
+#include <errno.h>
+
+/* Each back end's author replaces their line. */
+static int open_version(const struct source *source, enum nfs_version version,
+                        const struct backend_options *options, struct fs **out, struct error *error)
+{
+    if (version == NFS_VERSION_3)
+        return error_set(error, -EPROTONOSUPPORT, "NFSv3 is not built");
+
+    return error_set(error, -EPROTONOSUPPORT, "NFSv4 is not built");
+}
+
+static int open_nfs(const struct source *source, const struct backend_options *options,
+                    struct fs **out, struct error *error)
+{
+    static const enum nfs_version order[] = {NFS_VERSION_4_2, NFS_VERSION_4_1, NFS_VERSION_3};
+    int result = -EPROTONOSUPPORT;
+
+    for (size_t i = 0; i < ARRAY_LEN(order); i++) {
+        if (!(source->nfs_versions & order[i]))
+            continue;
+        struct error why;
+        int attempt = open_version(source, order[i], options, out, &why);
+        if (attempt == 0)
+            return 0;
+        /* A version that the server does speak gives the better explanation. */
+        if (result == -EPROTONOSUPPORT) {
+            result = attempt;
+            *error = why;
+        }
+        if (attempt != -EPROTONOSUPPORT && attempt != -ENOENT)
+            break;
+    }
+    return result;
+}
+
+int stack_open_backend(const struct source *source, const struct stack_options *options,
+                       struct health *health, struct fs **out, struct error *error)
+{
+    struct backend_options backend = {
+        .health = health,
+        .deadline = now_ns() + BACKEND_CONNECT_TIME,
+        .timeout = options->nas_timeout,
+        .write_pool = options->write_pool ?: BACKEND_DEFAULT_WRITE_POOL,
+        .readonly = options->readonly,
+    };
+    int result;
+
+    if (source->kind == SOURCE_NFS)
+        result = open_nfs(source, &backend, out, error);
+    else
+        result = error_set(error, -ENOSYS, "local directories are not built");
+    if (result == 0)
+        health_back(health);
+    return result;
+}
+
+int stack_open(const struct source *source, const struct stack_options *options,
+               struct health *health, struct fs **out, struct error *error)
+{
+    return stack_open_backend(source, options, health, out, error);
+}
