@@ -1,2 +1,4 @@
 /* The commands of `pvnfs`. Each gets its own name as argv[0], and returns the exit status. */
 #pragma once
+
+int command_run(int argc, char **argv);

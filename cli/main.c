@@ -12,6 +12,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"run", command_run, "boot a throwaway guest on a share and run a command in it"},
     {NULL, NULL, NULL},
 };
 
