@@ -46,8 +46,8 @@ struct unstable_reply {
 
 /*
  * Both act with the credentials of `file`, may run many at once, and must not call the keeper.
- * -ETIMEDOUT says that the server was not reached: the keeper then holds on to what it has, and
- * gives its caller -EIO. Any other error is the server's verdict.
+ * -ETIMEDOUT or -ECANCELED says that the server was not reached: the keeper then holds on to what
+ * it has, and gives its caller -EIO. Any other error is the server's verdict.
  */
 struct unstable_ops {
     /* One request. Returns how much it took. The addresses in `data` last until it returns. */
