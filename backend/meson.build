@@ -1,7 +1,7 @@
 backend_sources = files('unstable.c', 'unstable_send.c', 'write_pool.c')
 backend_deps = [proto]
 
-# subdir('rpc')
+subdir('rpc')
 
 # subdir('nfs4')
 

@@ -1,0 +1,1 @@
+backend_sources += files('client.c', 'dial.c', 'wire.c')
