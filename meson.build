@@ -27,6 +27,7 @@ subdir('core')
 subdir('proto')
 subdir('backend')
 subdir('stack')
+subdir('guest-driver')
 
 subdir('daemon')
 

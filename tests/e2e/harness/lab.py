@@ -1,5 +1,6 @@
 """Starts what a test needs, and ends it all afterwards, newest first."""
 
+import subprocess
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 from .daemon import Daemon
 from .guest import Guest
 from .nfs_server import NfsServer, Source
+from .programs import listening, terminate, virtiofsd, wait_until
+from .virtiofs import VirtioFs
 
 
 class Lab(ExitStack):
@@ -43,3 +46,16 @@ class Lab(ExitStack):
         self.callback(guest.stop)
         guest.wait_until_ready()
         return guest
+
+    def virtiofs(self, daemon: Daemon | Path, **options) -> VirtioFs:
+        """Mounts through the user-space driver, in place of a guest."""
+        socket = daemon.socket if isinstance(daemon, Daemon) else daemon
+        return self.enter_context(VirtioFs(socket, **options))
+
+    def virtiofsd(self, directory: Path) -> Path:
+        """Returns the socket of a stock virtiofsd, which serves one connection."""
+        socket = self.directory() / "fs.sock"
+        command = [virtiofsd(), "--socket-path", socket, "--shared-dir", directory]
+        self.callback(terminate, subprocess.Popen([*command, "--sandbox=none"]))
+        wait_until(lambda: listening(socket), "virtiofsd")
+        return socket

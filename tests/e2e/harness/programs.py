@@ -59,3 +59,9 @@ def terminate(process: subprocess.Popen) -> int:
         return process.wait(PATIENCE)
     finally:
         process.kill()
+
+
+def listening(socket: Path) -> bool:
+    """Tells without connecting, which would use up a server that takes one connection."""
+    sockets = (line.split() for line in Path("/proc/net/unix").read_text().splitlines())
+    return any(fields[3] == "00010000" and fields[-1] == str(socket) for fields in sockets)
