@@ -19,3 +19,13 @@ need_root() {
     command -v sudo >/dev/null || die "$1 needs root: run this as root, or install sudo"
     as_root=(sudo)
 }
+
+# Configures the build directory $1, with meson's options in the other arguments, and builds it.
+build_in() {
+    local output
+    if [[ ! -f $1/build.ninja ]] && ! output=$(meson setup "$1" "$top" "${@:2}" 2>&1); then
+        echo "$output" >&2
+        return 1
+    fi
+    ninja -C "$1" --quiet >&2
+}
