@@ -7,7 +7,7 @@ subdir('rpc')
 
 # subdir('nfs3')
 
-# subdir('local')
+subdir('local')
 
 backend_lib = static_library('backend', backend_sources, dependencies: backend_deps)
 backend = declare_dependency(link_with: backend_lib, dependencies: backend_deps)

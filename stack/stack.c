@@ -51,7 +51,7 @@ int stack_open_backend(const struct source *source, const struct stack_options *
     if (source->kind == SOURCE_NFS)
         result = open_nfs(source, &backend, out, error);
     else
-        result = error_set(error, -ENOSYS, "local directories are not built");
+        result = local_open(source->directory, &backend, out, error);
     if (result == 0)
         health_back(health);
     return result;
