@@ -1,5 +1,7 @@
 #include "stack/stack.h"
 
+#include "stack/readonly.h"
+
 #include <errno.h>
 
 /* Each back end's author replaces their line. */
@@ -60,5 +62,10 @@ int stack_open_backend(const struct source *source, const struct stack_options *
 int stack_open(const struct source *source, const struct stack_options *options,
                struct health *health, struct fs **out, struct error *error)
 {
-    return stack_open_backend(source, options, health, out, error);
+    int result = stack_open_backend(source, options, health, out, error);
+    if (result < 0)
+        return result;
+    if (options->readonly)
+        *out = readonly_layer(*out);
+    return 0;
 }

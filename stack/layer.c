@@ -1,0 +1,98 @@
+#include "stack/layer.h"
+
+#include "core/log.h"
+
+#include <stdlib.h>
+
+typedef const struct fs_cred *cred_t;
+typedef const struct fs_handle *handle_t;
+typedef struct fs_file *file_t;
+
+/* Class, result, name, parameters after the first, and the same again as arguments. */
+/* clang-format off */
+#define OPERATIONS(X) \
+    X(FILE_USE, void, forget, (handle_t a), (a)) \
+    X(FILE_USE, int, close, (file_t a), (a)) \
+    X(FILE_USE, ssize_t, read, (file_t a, struct fs_buf *b, uint64_t c), (a, b, c)) \
+    X(FILE_USE, int, flush, (file_t a), (a)) \
+    X(FILE_USE, int, fsync, (file_t a, bool b), (a, b)) \
+    X(FILE_USE, int, syncfs, (), ()) \
+    X(FILE_USE, void, abandon, (), ()) \
+    X(FILE_USE, int64_t, seek, (file_t a, uint64_t b, int c), (a, b, c)) \
+    X(FILE_USE, void, closedir, (file_t a), (a)) \
+    X(FILE_USE, int, fsyncdir, (file_t a), (a)) \
+    X(FILE_USE, int, lock, (file_t a, const struct fs_lock *b), (a, b)) \
+    X(FILE_USE, int, test_lock, (file_t a, struct fs_lock *b), (a, b)) \
+    X(FILE_CHANGES, ssize_t, write, (file_t a, struct fs_buf *b, uint64_t c, unsigned d), \
+      (a, b, c, d)) \
+    X(FILE_CHANGES, int, fallocate, (file_t a, int b, uint64_t c, uint64_t d), (a, b, c, d)) \
+    X(FILE_CHANGES, int64_t, copy, (file_t a, uint64_t b, file_t c, uint64_t d, uint64_t e), \
+      (a, b, c, d, e)) \
+    X(QUESTIONS, int, root, (cred_t a, struct fs_entry *b), (a, b)) \
+    X(QUESTIONS, int, lookup, (cred_t a, handle_t b, const char *c, struct fs_entry *d), \
+      (a, b, c, d)) \
+    X(QUESTIONS, int, getattr, (cred_t a, handle_t b, file_t c, struct fs_attr *d), (a, b, c, d)) \
+    X(QUESTIONS, int, readlink, (cred_t a, handle_t b, char c[FS_TARGET_MAX + 1]), (a, b, c)) \
+    X(QUESTIONS, int, statfs, (cred_t a, handle_t b, struct fs_space *c), (a, b, c)) \
+    X(QUESTIONS, int, opendir, (cred_t a, handle_t b, file_t *c), (a, b, c)) \
+    X(QUESTIONS, int, readdir, (file_t a, struct fs_listing *b), (a, b)) \
+    X(QUESTIONS, int, getxattr, (cred_t a, handle_t b, const char *c, void *d, size_t e), \
+      (a, b, c, d, e)) \
+    X(QUESTIONS, int, listxattr, (cred_t a, handle_t b, char *c, size_t d), (a, b, c, d)) \
+    X(CHANGES, int, setattr, \
+      (cred_t a, handle_t b, file_t c, const struct fs_change *d, struct fs_attr *e), \
+      (a, b, c, d, e)) \
+    X(CHANGES, int, make, \
+      (cred_t a, handle_t b, const char *c, const struct fs_new *d, struct fs_entry *e), \
+      (a, b, c, d, e)) \
+    X(CHANGES, int, create, \
+      (cred_t a, handle_t b, const char *c, uint32_t d, unsigned e, struct fs_entry *f, file_t *g), \
+      (a, b, c, d, e, f, g)) \
+    X(CHANGES, int, link, (cred_t a, handle_t b, handle_t c, const char *d, struct fs_attr *e), \
+      (a, b, c, d, e)) \
+    X(CHANGES, int, unlink, (cred_t a, handle_t b, const char *c), (a, b, c)) \
+    X(CHANGES, int, rmdir, (cred_t a, handle_t b, const char *c), (a, b, c)) \
+    X(CHANGES, int, rename, \
+      (cred_t a, handle_t b, const char *c, handle_t d, const char *e, unsigned f), \
+      (a, b, c, d, e, f)) \
+    X(CHANGES, int, open, (cred_t a, handle_t b, unsigned c, struct fs_attr *d, file_t *e), \
+      (a, b, c, d, e)) \
+    X(CHANGES, int, setxattr, \
+      (cred_t a, handle_t b, const char *c, const void *d, size_t e, int f), (a, b, c, d, e, f)) \
+    X(CHANGES, int, removexattr, (cred_t a, handle_t b, const char *c), (a, b, c))
+/* clang-format on */
+
+#define AFTER_FIRST(...) __VA_OPT__(, ) __VA_ARGS__
+
+#define DEFINE_PASS(class, result, name, parameters, arguments)                                    \
+    static result pass_##name(struct fs *fs AFTER_FIRST parameters)                                \
+    {                                                                                              \
+        return layer_next(fs)->ops->name(layer_next(fs) AFTER_FIRST arguments);                    \
+    }
+OPERATIONS(DEFINE_PASS)
+
+static void destroy(struct fs *fs)
+{
+    NEXT(fs, destroy);
+    free(container_of(fs, struct layer, fs));
+}
+
+static void check_passes(unsigned allowed, const char *name)
+{
+    if (!allowed)
+        log_fatal("a layer lacks its own %s", name);
+}
+
+#define FILL(class, result, name, parameters, arguments)                                           \
+    ops->name = ops->name ?: (check_passes(passes & LAYER_PASSES_##class, #name), pass_##name);
+
+struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops *own,
+                      unsigned passes)
+{
+    *layer = (struct layer){.fs = *next, .next = next, .ops = *own};
+    struct fs_ops *ops = &layer->ops;
+    OPERATIONS(FILL)
+    ops->destroy = ops->destroy ?: destroy;
+    layer->fs.ops = ops;
+    return &layer->fs;
+}
