@@ -18,6 +18,9 @@ add_project_arguments(
 if get_option('b_sanitize') == 'none' and get_option('optimization') != '0'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+endif
 
 root_inc = include_directories('.')
 jansson = dependency('jansson')

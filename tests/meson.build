@@ -1,3 +1,6 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
 subdir('unit')
+if get_option('fuzz')
+  subdir('fuzz')
+endif

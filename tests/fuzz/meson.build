@@ -1,0 +1,17 @@
+# Each target is NAME.c here, with what it links. NAME.dict and seeds/NAME/ are used if they exist.
+fuzz_targets = {}
+
+fuzz_targets += {'source': [stack]}
+
+# fuzz_targets += {'virtq': ...}
+
+# fuzz_targets += {'nfs4': ...}
+
+# fuzz_targets += {'nfs3': ...}
+
+fuzzers = []
+foreach name, dependencies : fuzz_targets
+  fuzzers += executable('fuzz-' + name, name + '.c', dependencies: dependencies,
+    link_args: '-fsanitize=fuzzer')
+endforeach
+alias_target('fuzzers', fuzzers)
