@@ -5,7 +5,7 @@ subdir('rpc')
 
 # subdir('nfs4')
 
-# subdir('nfs3')
+subdir('nfs3')
 
 subdir('local')
 

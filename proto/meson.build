@@ -2,5 +2,8 @@ proto_sources = []
 
 proto_sources += files('rpc.c', 'xdr.c')
 
-proto_lib = static_library('proto', proto_sources, dependencies: core)
-proto = declare_dependency(link_with: proto_lib, dependencies: core)
+proto_sources += files('nfs3_mount.c', 'nfs3_reply.c', 'nfs3_request.c')
+
+proto_deps = [core, dependency('libnfs')]
+proto_lib = static_library('proto', proto_sources, dependencies: proto_deps)
+proto = declare_dependency(link_with: proto_lib, dependencies: proto_deps)

@@ -9,7 +9,7 @@ static int open_version(const struct source *source, enum nfs_version version,
                         const struct backend_options *options, struct fs **out, struct error *error)
 {
     if (version == NFS_VERSION_3)
-        return error_set(error, -EPROTONOSUPPORT, "NFSv3 is not built");
+        return nfs3_open(&source->nfs, options, out, error);
 
     return error_set(error, -EPROTONOSUPPORT, "NFSv4 is not built");
 }

@@ -122,6 +122,10 @@ static void connection_broken(struct wire *wire, int error)
     /* Servers close idle connections as a matter of course. */
     if (has_calls(client))
         report_away(client, describe_break(error));
+    list_for_each_safe (struct rpc_call, call, &wire->unsent, link) {
+        if (call->once && call->resent)
+            finish(call, -ECONNRESET);
+    }
     connect_if_wanted(client);
     if (client->options.disconnected)
         client->options.disconnected(client->options.arg);

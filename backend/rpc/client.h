@@ -43,6 +43,7 @@ struct rpc_call {
     struct rpc_sink sink;
     uint64_t deadline; /* if not 0, the call gives up then at the latest */
     const char *why;   /* what status reports say it waits for; NULL: "the NFS server" */
+    bool once;         /* if its reply is lost, it gives -ECONNRESET and is not sent again */
 
     /* Out. */
     struct xdr_in results;
