@@ -31,6 +31,7 @@ subdir('proto')
 subdir('backend')
 subdir('stack')
 subdir('guest-driver')
+subdir('bench')
 
 subdir('daemon')
 

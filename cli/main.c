@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"run", command_run, "boot a throwaway guest on a share and run a command in it"},
+    {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {NULL, NULL, NULL},
 };
 

@@ -3,3 +3,6 @@ cli_deps = [stack, jansson]
 
 cli_sources += files('run.c')
 subdir('run')
+
+cli_sources += files('bench.c', 'bench_report.c')
+cli_deps += bench

@@ -10,7 +10,7 @@
 int driver_memory_open(struct driver_memory *memory, size_t size)
 {
     *memory = (struct driver_memory){.size = size};
-    memory->fd = memfd_create("guest-memory", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    memory->fd = memfd_create(DRIVER_MEMORY_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (memory->fd < 0 || ftruncate(memory->fd, (off_t)size) < 0 ||
         fcntl(memory->fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return -errno;

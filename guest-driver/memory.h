@@ -4,6 +4,7 @@
 #include "core/util.h"
 
 #define DRIVER_PAGE_SIZE (4 * KIB)
+#define DRIVER_MEMORY_NAME "guest-memory" /* as /proc shows it */
 
 /* The guest address of the first byte. It is not 0, so that a device must translate. */
 #define DRIVER_MEMORY_START (1 * MIB)

@@ -11,6 +11,7 @@
 /* Lives until it has finished, or until the ring is reset. */
 struct driver_request {
     void (*done)(struct driver_request *request); /* may be NULL; may add requests */
+    void *owner;                                  /* for `done` */
     uint32_t written;                             /* bytes, as the device reports */
     bool finished;
 };

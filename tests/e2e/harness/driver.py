@@ -32,7 +32,7 @@ _Options = _structure(
     indirect=c_bool,
     event_index=c_bool,
 )
-_Request = _structure(done=c_void_p, written=c_uint32, finished=c_bool)
+_Request = _structure(done=c_void_p, owner=c_void_p, written=c_uint32, finished=c_bool)
 # Of these three, only the leading members.
 _Memory = _structure(base=c_void_p, size=c_size_t, used=c_size_t, fd=c_int)
 _Driver = _structure(memory=_Memory, features=c_uint64, socket=c_int, queue_count=c_uint)

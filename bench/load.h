@@ -1,0 +1,48 @@
+/* The load generator. It runs the same code, on one thread, whatever the target. */
+#pragma once
+
+#include "bench/histogram.h"
+#include "bench/peer.h"
+#include "bench/target.h"
+
+#include <signal.h>
+
+struct workload {
+    const char *name;
+    unsigned read_percent;
+    bool sequential;
+    size_t block_size; /* unless the user gives one */
+};
+
+/* NULL if there is none of that name. */
+const struct workload *workload_find(const char *name);
+
+struct load_options {
+    struct target_options target; /* its size is a multiple of the block size */
+    target_open_fn *open;
+    const struct workload *workload;
+    size_t block_size; /* a multiple of TARGET_SECTOR_SIZE */
+    uint64_t duration;
+    const volatile sig_atomic_t *interrupted;
+};
+
+/* Totals at one instant. */
+struct load_meters {
+    uint64_t time, own_cpu, kicks, interrupts;
+    struct peer_usage peer;
+};
+
+struct load_result {
+    struct histogram latency; /* of the requests that succeeded */
+    uint64_t reads, errors;
+    struct error first_error;
+    struct load_meters before, after;
+    bool measured; /* the workload ran to its end, with or without errors */
+    bool has_rings;
+};
+
+/*
+ * Fills the target, runs the workload, and cleans up. Logs what goes wrong outside the workload,
+ * and then returns false. `result` starts zeroed.
+ */
+YIELDS bool load_run(const struct load_options *options, struct load_result *result);

@@ -1,0 +1,130 @@
+"""What the benchmark scripts share: a private NFS server, daemons, and `pvnfs bench`."""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+TOP = Path(__file__).resolve().parents[1]
+START_TIME = 30  # seconds for a daemon to listen
+ACCEPTS_CONNECTIONS = "00010000"  # in /proc/net/unix
+
+Report = dict[str, Any]
+Word = str | Path
+
+
+def say(text: str) -> None:
+    print(f"{Path(sys.argv[0]).name}: {text}", file=sys.stderr, flush=True)
+
+
+def die(text: str) -> NoReturn:
+    say(text)
+    sys.exit(1)
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not (value := kind(text)) > 0:
+            raise argparse.ArgumentTypeError(f"{text} is not above 0")
+        return value
+
+    return number
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def listening(socket: Path) -> bool:
+    """Does not connect: virtiofsd serves only its first connection."""
+    lines = Path("/proc/net/unix").read_text(errors="replace").splitlines()
+    return any(ACCEPTS_CONNECTIONS in line and line.endswith(f" {socket}") for line in lines)
+
+
+@contextmanager
+def running(command: list[Word], socket: Path) -> Iterator[None]:
+    """Runs a daemon from the moment that it listens. Its log is shown only after a failure."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + START_TIME
+            while not listening(socket):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    die(f"{command[0]} did not start")
+                time.sleep(0.01)
+            yield
+        except SystemExit:
+            log.seek(0)
+            sys.stderr.write(log.read())
+            raise
+        finally:
+            process.terminate()
+            process.wait()
+            socket.unlink(missing_ok=True)
+
+
+@dataclass
+class Rig:
+    build: Path
+    scratch: Path  # on tmpfs
+
+    @property
+    def export(self) -> Path:
+        return self.scratch / "export"
+
+    @property
+    def socket(self) -> Path:
+        return self.scratch / "socket"
+
+    def url(self, version: str) -> str:
+        return f"nfs://127.0.0.1/export?version={version}"
+
+    def pvnfsd(self, source: Word, *options: str) -> list[Word]:
+        program = self.build / "pvnfsd"
+        return [program, "--socket-path", self.socket, "--shared-dir", source, *options]
+
+    def bench(self, *arguments: Word) -> Report:
+        command = [self.build / "pvnfs", "bench", *arguments, "--json"]
+        result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if result.returncode != 0:
+            die(f"this failed: {' '.join(map(str, command))}")
+        report: Report = json.loads(result.stdout)
+        return report
+
+
+def run_under_server() -> NoReturn:
+    """Runs this script again, as root, in the network namespace of a new server."""
+    with tempfile.TemporaryDirectory(prefix="pvnfs-bench-", dir="/dev/shm") as scratch:
+        os.chmod(scratch, 0o755)
+        export = Path(scratch, "export")
+        export.mkdir()
+        command: list[Word] = [TOP / "scripts/nfs-server", "--own-network", export, "--"]
+        command += [sys.executable, *sys.argv, "--scratch", scratch]
+        # In a group of its own, so that one signal ends all of it.
+        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: os.killpg(server.pid, signal.SIGTERM))
+        sys.exit(0 if server.wait() == 0 else 1)
+
+
+def enter(parser: argparse.ArgumentParser) -> tuple[Rig, argparse.Namespace]:
+    """Parses the command line, and returns once the server runs."""
+    parser.add_argument("--build", type=Path, default=TOP / "build", help="where the programs are")
+    parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not (options.build / "pvnfsd").exists():
+        die(f"{options.build} has no pvnfsd; run: meson setup build && ninja -C build")
+    if os.geteuid() != 0:
+        die("the private NFS server needs root; run this under sudo")
+    if not options.scratch:
+        run_under_server()
+    return Rig(options.build.resolve(), options.scratch), options

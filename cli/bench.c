@@ -1,0 +1,280 @@
+#include "cli/bench_report.h"
+#include "cli/commands.h"
+#include "core/log.h"
+#include "core/loop.h"
+#include "core/parse.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "Usage: pvnfs bench load --socket-path SOCK | --blk-socket-path SOCK | --direct SOURCE\n"
+    "                        [OPTION...]\n"
+    "       pvnfs bench idle --socket-path SOCK [--seconds N] [--timeout N] [--json]\n"
+    "       pvnfs bench walk --socket-path SOCK [--timeout N] [--json]\n"
+    "\n"
+    "Each takes the place of a guest, at native speed. 'load' measures I/O on one file, in a\n"
+    "scratch folder that it removes. 'idle' and 'walk' write nothing, and measure what the daemon\n"
+    "uses while its guest rests, or remembers every file.\n"
+    "\n"
+    "  --socket-path SOCK      a virtio-fs daemon, such as pvnfsd or virtiofsd\n"
+    "  --blk-socket-path SOCK  a vhost-user-blk daemon with a blank disk, which is left blank\n"
+    "  --direct SOURCE         the back end itself, called from this process\n"
+    "  --workload NAME         db (random, 67% reads; the default), randread, seqread or seqwrite\n"
+    "  --seconds N             how long to measure (default 10)\n"
+    "  --size SIZE             of the file (default 256M)\n"
+    "  --block-size SIZE       a multiple of 512, up to 1M (default 8K; 1M when sequential)\n"
+    "  --depth N               requests that each worker keeps in flight (default 8)\n"
+    "  --workers N             each with its own queue (default 1); 1024 requests in all at most\n"
+    "  --poll-us N             poll this long for replies before sleeping (default 0)\n"
+    "  --timeout N             give up on a request after this many seconds (default 30)\n"
+    "  --yes                   overwrite a disk that holds data\n"
+    "  --json                  print the result as JSON\n";
+
+static const struct option known_options[] = {
+    {"socket-path", required_argument, NULL, 'v'},
+    {"blk-socket-path", required_argument, NULL, 'k'},
+    {"direct", required_argument, NULL, 'D'},
+    {"workload", required_argument, NULL, 'l'},
+    {"seconds", required_argument, NULL, 's'},
+    {"size", required_argument, NULL, 'z'},
+    {"block-size", required_argument, NULL, 'b'},
+    {"depth", required_argument, NULL, 'd'},
+    {"workers", required_argument, NULL, 'w'},
+    {"poll-us", required_argument, NULL, 'p'},
+    {"timeout", required_argument, NULL, 't'},
+    {"yes", no_argument, NULL, 'y'},
+    {"json", no_argument, NULL, 'j'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+struct bench {
+    struct load_options load;
+    struct load_result result;
+    struct loop_options loop;
+    const char *path; /* as reports name it */
+    bool json, help;
+};
+
+static volatile sig_atomic_t caught_signal;
+
+static void note_signal(int number)
+{
+    caught_signal = number;
+}
+
+static int load_in_loop(void *arg)
+{
+    struct bench *bench = arg;
+    return load_run(&bench->load, &bench->result) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static bool run_load(struct bench *bench)
+{
+    /* A signal only ends the workload, so that the scratch folder is still removed. */
+    static const int signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2};
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++) {
+        if (signal(signals[i], note_signal) == SIG_IGN)
+            signal(signals[i], SIG_IGN);
+    }
+    bench->load.interrupted = &caught_signal;
+
+    bool clean = loop_run(&bench->loop, load_in_loop, bench) == EXIT_SUCCESS;
+    if (caught_signal) {
+        signal(caught_signal, SIG_DFL);
+        raise(caught_signal);
+    }
+    if (bench->result.errors)
+        log_error("%s", bench->result.first_error.text);
+    return bench->result.measured &&
+           bench_report_load(bench->path, &bench->load, &bench->result, bench->json) && clean &&
+           !bench->result.errors;
+}
+
+static bool succeeded(int result, const struct error *error)
+{
+    if (result < 0)
+        log_error("%s", error->text);
+    return result >= 0;
+}
+
+static bool run_idle(struct bench *bench)
+{
+    const struct target_options *target = &bench->load.target;
+    struct footprint footprint;
+    struct error error;
+    int result =
+        footprint_idle(target->address, target->patience, bench->load.duration, &footprint, &error);
+    return succeeded(result, &error) && bench_report_idle(&footprint, bench->json);
+}
+
+static bool run_walk(struct bench *bench)
+{
+    const struct target_options *target = &bench->load.target;
+    struct footprint footprint;
+    struct error error;
+    int result = footprint_walk(target->address, target->patience, &footprint, &error);
+    return succeeded(result, &error) && bench_report_walk(&footprint, bench->json);
+}
+
+static const struct benchmark {
+    const char *name;
+    bool (*run)(struct bench *bench);
+    const char *options; /* those of known_options that it takes */
+    const char *paths;
+} benchmarks[] = {
+    {"load", run_load, "vkDlszbdwptyjh", "one of --socket-path, --blk-socket-path and --direct"},
+    {"idle", run_idle, "vstjh", "--socket-path"},
+    {"walk", run_walk, "vtjh", "--socket-path"},
+};
+
+/* These return NULL, or what the option takes if `value` is not that. */
+
+static const char *set_path(struct bench *bench, const char *path, target_open_fn *open,
+                            const char *value)
+{
+    bench->path = path;
+    bench->load.open = open;
+    bench->load.target.address = value;
+    return *value ? NULL : "a path";
+}
+
+static const char *set_count(unsigned *out, const char *value)
+{
+    uint64_t number;
+    if (!parse_number(value, 1, TARGET_MAX_LANES, &number))
+        return "a number from 1 to 1024";
+    *out = (unsigned)number;
+    return NULL;
+}
+
+static const char *set_duration(uint64_t *out, const char *value)
+{
+    return parse_seconds(value, out) && *out >= MILLISECOND ? NULL : "seconds, at least 0.001";
+}
+
+static const char *set_block_size(struct load_options *load, const char *value)
+{
+    uint64_t size;
+    if (!parse_size(value, &size) || !size || size > TARGET_BUFFER_SIZE ||
+        size % TARGET_SECTOR_SIZE)
+        return "a multiple of 512, up to 1M";
+    load->block_size = size;
+    return NULL;
+}
+
+static const char *set_option(struct bench *bench, int option, const char *value)
+{
+    struct load_options *load = &bench->load;
+
+    switch (option) {
+    case 'v':
+        return set_path(bench, "virtiofs", target_open_virtiofs, value);
+    case 'k':
+        return set_path(bench, "blk", target_open_blk, value);
+    case 'D':
+        return set_path(bench, "direct", target_open_direct, value);
+    case 'l':
+        load->workload = workload_find(value);
+        return load->workload ? NULL : "db, randread, seqread or seqwrite";
+    case 's':
+        return set_duration(&load->duration, value);
+    case 't':
+        return set_duration(&load->target.patience, value);
+    case 'z':
+        return parse_size(value, &load->target.size) ? NULL : "a size such as 256M";
+    case 'b':
+        return set_block_size(load, value);
+    case 'd':
+        return set_count(&load->target.depth, value);
+    case 'w':
+        return set_count(&load->target.workers, value);
+    case 'p':
+        if (!parse_number(value, 0, SECOND / MICROSECOND, &bench->loop.poll_ns))
+            return "a number from 0 to 1000000";
+        bench->loop.poll_ns *= MICROSECOND;
+        return NULL;
+    default:
+        load->target.overwrite |= option == 'y';
+        bench->json |= option == 'j';
+        bench->help |= option == 'h';
+        return NULL;
+    }
+}
+
+static int settle_sizes(struct load_options *load, struct error *error)
+{
+    load->block_size = load->block_size ?: load->workload->block_size;
+    load->target.size -= load->target.size % load->block_size;
+    if (!load->target.size)
+        return error_set(error, -EINVAL, "--size must hold at least one block of %zu bytes",
+                         load->block_size);
+    if (load->target.workers * load->target.depth > TARGET_MAX_LANES)
+        return error_set(error, -EINVAL, "--workers times --depth must not exceed %d",
+                         TARGET_MAX_LANES);
+    return 0;
+}
+
+static int parse(const struct benchmark *benchmark, int argc, char **argv, struct bench *bench,
+                 struct error *error)
+{
+    unsigned paths = 0;
+    for (int option, index = 0;
+         (option = getopt_long(argc, argv, ":h", known_options, &index)) >= 0;) {
+        if (option == ':')
+            return error_set(error, -EINVAL, "%s needs a value", argv[optind - 1]);
+        if (option == '?')
+            return error_set(error, -EINVAL, "unknown option '%s'", argv[optind - 1]);
+        const char *name = known_options[index].name;
+        if (!strchr(benchmark->options, option))
+            return error_set(error, -EINVAL, "'%s' takes no --%s", benchmark->name, name);
+        const char *wanted = set_option(bench, option, optarg);
+        if (wanted)
+            return error_set(error, -EINVAL, "--%s takes %s, not '%s'", name, wanted, optarg);
+        if (bench->help)
+            return 0;
+        paths += strchr("vkD", option) != NULL;
+    }
+    if (optind < argc)
+        return error_set(error, -EINVAL, "unexpected '%s'", argv[optind]);
+    if (paths != 1)
+        return error_set(error, -EINVAL, "give %s, once", benchmark->paths);
+    return settle_sizes(&bench->load, error);
+}
+
+static const struct benchmark *find_benchmark(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(benchmarks); i++) {
+        if (!strcmp(name, benchmarks[i].name))
+            return &benchmarks[i];
+    }
+    return NULL;
+}
+
+int command_bench(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "";
+    const struct benchmark *benchmark = find_benchmark(name);
+    AUTO_FREE struct bench *bench = must_calloc(1, sizeof(*bench));
+    struct error error = {"give a benchmark: load, idle or walk"};
+
+    bench->load = (struct load_options){
+        .target = {.size = 256 * MIB, .patience = 30 * SECOND, .workers = 1, .depth = 8},
+        .workload = workload_find("db"),
+        .duration = 10 * SECOND,
+    };
+    bench->help = !strcmp(name, "--help") || !strcmp(name, "-h");
+    if (!bench->help && (!benchmark || parse(benchmark, argc - 1, argv + 1, bench, &error) < 0)) {
+        log_error("%s; see 'pvnfs bench --help'", error.text);
+        return EXIT_USAGE;
+    }
+    if (bench->help) {
+        fputs(usage, stdout);
+        return EXIT_SUCCESS;
+    }
+    return benchmark->run(bench) ? EXIT_SUCCESS : EXIT_FAILURE;
+}
