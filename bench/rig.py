@@ -93,7 +93,7 @@ class Rig:
         return [program, "--socket-path", self.socket, "--shared-dir", source, *options]
 
     def bench(self, *arguments: Word) -> Report:
-        command = [self.build / "pvnfs", "bench", *arguments, "--json"]
+        command: list[Word] = [self.build / "pvnfs", "bench", *arguments, "--json"]
         result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if result.returncode != 0:
             die(f"this failed: {' '.join(map(str, command))}")

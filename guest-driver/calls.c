@@ -50,8 +50,8 @@ static int complete(struct virtiofs *fs, void *results, size_t size)
 int virtiofs_call(struct virtiofs *fs, uint32_t opcode, uint64_t node, const void *arguments,
                   size_t arguments_size, void *results, size_t results_size)
 {
-    const struct virtiofs_frame *frame = fs->call.frame;
-    if (arguments_size > sizeof(frame->arguments) || results_size > sizeof(frame->results))
+    if (arguments_size > sizeof(fs->call.frame->arguments) ||
+        results_size > sizeof(fs->call.frame->results))
         return -E2BIG;
     begin(fs, opcode, node, arguments, arguments_size);
     return complete(fs, results, results_size);

@@ -69,7 +69,7 @@ static int receive(struct driver *driver, void *out, size_t size)
 /* Replaces the payload with the reply's, which must have `reply_size` bytes. */
 static int ask(struct driver *driver, struct message *message, uint32_t flags, size_t reply_size)
 {
-    struct vhost_user_header header;
+    struct vhost_user_header header = {0};
     int result = send_message(driver, message, flags);
     if (result == 0)
         result = receive(driver, &header, sizeof(header));
