@@ -8,6 +8,7 @@ from pathlib import Path
 from .daemon import Daemon
 from .guest import Guest
 from .nfs_server import NfsServer, Source
+from .proxy import FaultProxy
 from .programs import listening, terminate, virtiofsd, wait_until
 from .virtiofs import VirtioFs
 
@@ -23,6 +24,11 @@ class Lab(ExitStack):
         server = NfsServer(directory or self.directory(), self.directory(), *options)
         self.callback(server.kill)
         return server
+
+    def proxy(self, server: NfsServer) -> FaultProxy:
+        proxy = FaultProxy(server)
+        self.callback(proxy.close)
+        return proxy
 
     def source(self, kind: str, *server_options: str) -> Source:
         if kind == "local":
