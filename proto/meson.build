@@ -1,4 +1,4 @@
-proto_sources = []
+proto_sources = files('control.c', 'fuse.c', 'virtq.c')
 
 proto_sources += files('rpc.c', 'xdr.c')
 

@@ -1,0 +1,24 @@
+#include "proto/control.h"
+
+#include "core/log.h"
+
+#include <string.h>
+
+char *control_encode(const json_t *message)
+{
+    AUTO_FREE char *text = json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    return must_printf("%s\n", text ?: "{}");
+}
+
+json_t *control_error(const char *text)
+{
+    return json_pack("{si so}", "schema", CONTROL_SCHEMA, "error", control_text(text));
+}
+
+json_t *control_text(const char *text)
+{
+    size_t size = 4 * strlen(text) + 1;
+    AUTO_FREE char *escaped = must_calloc(1, size);
+    escape_text(escaped, size, text);
+    return json_string(escaped);
+}
