@@ -1,0 +1,108 @@
+/* What the files of this folder share. */
+#pragma once
+
+#include "core/sync.h"
+#include "daemon/fuse/files.h"
+#include "daemon/fuse/inode_numbers.h"
+#include "daemon/fuse/lock_table.h"
+#include "daemon/fuse/nodes.h"
+#include "daemon/fuse/session.h"
+
+#include <errno.h>
+
+#define RETRIES_TRACKED 128
+
+struct session {
+    struct fs *fs;
+    struct session_options options;
+    struct session_counters counters;
+
+    bool mounted;
+    struct coro_mutex mounting; /* held while a mount begins or ends */
+    struct coro_group resets;
+    unsigned busy; /* requests that use the tables below */
+    struct waitq idle;
+    struct list requests;
+    int lost_write; /* the last error of a close that no guest process heard of */
+
+    struct nodes nodes;
+    struct files files;
+    struct inode_numbers inode_numbers;
+    uint64_t next_limit_warning;
+
+    struct lock_table locks;
+    struct list lock_waits;
+    unsigned lock_wait_count;
+    uint64_t lock_epoch; /* counts locks granted */
+
+    /* Guest threads that were told ESTALE, and will try once more: see open.c. */
+    struct retry {
+        uint64_t since; /* 0 in a free entry */
+        uint32_t pid;
+    } retries[RETRIES_TRACKED];
+};
+
+/* Calls the file system: FS(request->session, getattr, ...). */
+#define FS(session, operation, ...) ((session)->fs->ops->operation((session)->fs, ##__VA_ARGS__))
+
+/* Handlers return the length of the reply that they wrote to request->out, or a negative errno. */
+typedef YIELDS int handler(struct request *request);
+
+/* mount.c */
+handler serve_init, serve_destroy;
+
+/* names.c */
+handler serve_lookup, serve_forget, serve_batch_forget, serve_mknod, serve_mkdir, serve_symlink,
+    serve_link, serve_unlink, serve_rmdir, serve_rename;
+
+/* attributes.c */
+handler serve_getattr, serve_setattr, serve_readlink, serve_statfs;
+YIELDS int drop_setuid(struct request *request, struct open_file *file);
+
+/* xattr.c */
+handler serve_getxattr, serve_setxattr, serve_listxattr, serve_removexattr;
+
+/* open.c */
+handler serve_open, serve_create, serve_flush, serve_release, serve_opendir;
+bool expect_retry(struct session *session, uint32_t pid);
+YIELDS void close_file(struct session *session, struct open_file *file);
+
+/* io.c */
+handler serve_read, serve_write, serve_fsync, serve_syncfs, serve_fallocate, serve_lseek,
+    serve_copy;
+
+/* listing.c */
+handler serve_readdir, serve_fsyncdir;
+
+/* locks.c */
+handler serve_getlk, serve_setlk;
+bool serves_locks(const struct session *session);
+void wake_lock_waits(struct session *session);
+YIELDS int release_owner_locks(struct session *session, struct open_file *file, uint64_t owner);
+YIELDS void release_file_locks(struct session *session, struct open_file *file);
+
+/* request.c */
+
+int reply_with(struct request *request, const void *data, size_t size);
+
+/* Records what the guest is being told about `node`, and encodes it. */
+struct fuse_attr_out tell_attr(struct session *session, struct node *node,
+                               const struct fs_attr *attr);
+struct fuse_entry_out tell_entry(struct session *session, struct node *node,
+                                 const struct fs_attr *attr);
+
+/* Counts a lookup of `entry` in request->node. At the limit, drops the entry and returns NULL. */
+struct node *remember(struct request *request, const struct fs_entry *entry, const char *name);
+
+/* Returns -ENFILE, before anything is made, if the guest could not be told of it. */
+int room_for_node(struct session *session);
+
+/* Says, at most once a minute, that the guest has reached a limit. Returns -ENFILE. */
+int over_limit(struct session *session, const char *what, uint32_t limit, const char *option);
+
+/* The open file or directory with this handle, kept open until put_file; or NULL. */
+struct open_file *get_file(struct session *session, uint64_t id, bool directory);
+void put_file(struct open_file *file);
+
+void add_group(struct fs_cred *cred, uint32_t gid);
+void add_group_if_useful(struct fs_cred *cred, uint32_t mode, uint32_t gid);

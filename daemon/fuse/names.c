@@ -1,0 +1,167 @@
+/* Finding, making, moving and removing names. */
+#include "daemon/fuse/internal.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+static int reply_with_entry(struct request *request, const struct fs_entry *entry)
+{
+    struct node *node = remember(request, entry, request->message.name);
+    if (!node)
+        return -ENFILE;
+    struct fuse_entry_out out = tell_entry(request->session, node, &entry->attr);
+    return reply_with(request, &out, sizeof(out));
+}
+
+int serve_lookup(struct request *request)
+{
+    struct session *session = request->session;
+    uint64_t timeout = session->options.negative_timeout;
+    struct fs_entry entry;
+
+    int result =
+        FS(session, lookup, &request->cred, &request->node->handle, request->message.name, &entry);
+    if (result == -ENOENT && timeout) {
+        struct fuse_entry_out none = {.entry_valid = timeout / SECOND,
+                                      .entry_valid_nsec = (uint32_t)(timeout % SECOND)};
+        return reply_with(request, &none, sizeof(none));
+    }
+    return result < 0 ? result : reply_with_entry(request, &entry);
+}
+
+int serve_forget(struct request *request)
+{
+    const struct fuse_message *message = &request->message;
+    nodes_forget(&request->session->nodes, message->header.nodeid, message->arg.forget.nlookup);
+    return 0;
+}
+
+int serve_batch_forget(struct request *request)
+{
+    struct fuse_forget_one one;
+    size_t count = MIN(request->message.arg.batch_forget.count, request->in->size / sizeof(one));
+    for (size_t i = 0; i < count; i++) {
+        fs_buf_get(request->in, i * sizeof(one), &one, sizeof(one));
+        nodes_forget(&request->session->nodes, one.nodeid, one.nlookup);
+    }
+    return 0;
+}
+
+static int make(struct request *request, const struct fs_new *what)
+{
+    struct fs_entry entry;
+    int result = room_for_node(request->session);
+    if (result == 0)
+        result = FS(request->session, make, &request->cred, &request->node->handle,
+                    request->message.name, what, &entry);
+    return result < 0 ? result : reply_with_entry(request, &entry);
+}
+
+int serve_mknod(struct request *request)
+{
+    const struct fuse_mknod_in *in = &request->message.arg.mknod;
+    struct fs_new what = {.mode = in->mode & (S_IFMT | ALLPERMS)};
+
+    if (S_ISCHR(what.mode) || S_ISBLK(what.mode))
+        fuse_decode_device(in->rdev, &what);
+    else if (!S_ISREG(what.mode) && !S_ISFIFO(what.mode) && !S_ISSOCK(what.mode))
+        return -EINVAL;
+    return make(request, &what);
+}
+
+int serve_mkdir(struct request *request)
+{
+    uint32_t mode = request->message.arg.mkdir.mode & ALLPERMS;
+    return make(request, &(struct fs_new){.mode = S_IFDIR | mode});
+}
+
+int serve_symlink(struct request *request)
+{
+    return make(request,
+                &(struct fs_new){.mode = S_IFLNK | ACCESSPERMS, .target = request->message.second});
+}
+
+static int link_node(struct request *request, struct node *node)
+{
+    struct session *session = request->session;
+    struct fs_attr attr;
+
+    if (S_ISDIR(node->mode))
+        return -EPERM;
+    add_group_if_useful(&request->cred, node->mode, node->gid);
+    int result = FS(session, link, &request->cred, &node->handle, &request->node->handle,
+                    request->message.name, &attr);
+    if (result < 0)
+        return result;
+
+    node->lookups++;
+    struct fuse_entry_out out = tell_entry(session, node, &attr);
+    return reply_with(request, &out, sizeof(out));
+}
+
+int serve_link(struct request *request)
+{
+    struct nodes *nodes = &request->session->nodes;
+    struct node *node = nodes_hold(nodes, request->message.arg.link.oldnodeid);
+    if (!node)
+        return -ESTALE;
+    int result = link_node(request, node);
+    nodes_release(nodes, node);
+    return result;
+}
+
+int serve_unlink(struct request *request)
+{
+    return FS(request->session, unlink, &request->cred, &request->node->handle,
+              request->message.name);
+}
+
+int serve_rmdir(struct request *request)
+{
+    return FS(request->session, rmdir, &request->cred, &request->node->handle,
+              request->message.name);
+}
+
+/* Moving a directory rewrites its "..", so its own group can matter. Returns whether it was added.
+ */
+static bool add_group_of_moved(struct request *request)
+{
+    struct session *session = request->session;
+    uint32_t before = request->cred.group_count;
+    struct fs_entry moved;
+
+    if (FS(session, lookup, &request->cred, &request->node->handle, request->message.name, &moved) <
+        0)
+        return false;
+    FS(session, forget, &moved.handle);
+    add_group_if_useful(&request->cred, moved.attr.mode, moved.attr.gid);
+    return request->cred.group_count != before;
+}
+
+static int rename_into(struct request *request, const struct node *to)
+{
+    const struct fuse_message *message = &request->message;
+    int result;
+
+    if (message->arg.rename.flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT))
+        return -EINVAL;
+    if (!S_ISDIR(to->mode))
+        return -ENOTDIR;
+    add_group_if_useful(&request->cred, to->mode, to->gid);
+    do {
+        result = FS(request->session, rename, &request->cred, &request->node->handle, message->name,
+                    &to->handle, message->second, message->arg.rename.flags);
+    } while (result == -EACCES && add_group_of_moved(request));
+    return result;
+}
+
+int serve_rename(struct request *request)
+{
+    struct nodes *nodes = &request->session->nodes;
+    struct node *to = nodes_hold(nodes, request->message.arg.rename.newdir);
+    if (!to)
+        return -ESTALE;
+    int result = rename_into(request, to);
+    nodes_release(nodes, to);
+    return result;
+}

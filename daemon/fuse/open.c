@@ -1,0 +1,312 @@
+/*
+ * Opening and closing, and with that close-to-open consistency.
+ *
+ * An open must show whatever another client wrote before its close. The reply to OPEN can drop the
+ * guest's pages, but cannot correct the size that it remembers. So when an open finds the file
+ * changed, it answers ESTALE: the guest's kernel then looks the path up afresh and opens once more,
+ * unseen by the program. It does that only once, so a thread that has been told ESTALE, for
+ * whatever reason, is never told it again just for this.
+ */
+#include "core/log.h"
+#include "core/loop.h"
+#include "daemon/fuse/internal.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define OPEN_FOR_EXEC 0x20 /* the kernel's FMODE_EXEC, which it leaves among the flags */
+#define RETRY_PATIENCE (10 * SECOND)
+
+/* Within this time of a change, a second one may leave the change attribute as it is. */
+#define FINE_CLOCK_TICK (20 * MILLISECOND)
+#define COARSE_CLOCK_TICK (2 * SECOND)
+
+/* Returns false if there is no room to remember it. */
+bool expect_retry(struct session *session, uint32_t pid)
+{
+    struct retry *oldest = &session->retries[0];
+    for (struct retry *retry = oldest; retry < session->retries + RETRIES_TRACKED; retry++) {
+        if (retry->since && retry->pid == pid) {
+            retry->since = loop_now();
+            return true;
+        }
+        if (retry->since < oldest->since)
+            oldest = retry;
+    }
+    if (oldest->since && loop_now() - oldest->since < RETRY_PATIENCE)
+        return false;
+    *oldest = (struct retry){loop_now(), pid};
+    return true;
+}
+
+static bool take_retry(struct session *session, uint32_t pid)
+{
+    for (struct retry *retry = session->retries; retry < session->retries + RETRIES_TRACKED;
+         retry++) {
+        if (retry->since && retry->pid == pid) {
+            retry->since = 0;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool guest_is_behind(const struct session *session, const struct node *node,
+                            const struct fs_attr *attr)
+{
+    if (!session->options.attr_timeout)
+        return false;
+    /* After its own write the guest asks for the times again, but appends at the size it knows. */
+    return attr->size != node->size ||
+           (attr->change != node->change && !(node->flags & NODE_WRITTEN));
+}
+
+static bool changed_just_now(const struct fs_attr *attr)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double age = ((double)now.tv_sec - (double)attr->ctime.tv_sec) * SECOND +
+                 (double)(now.tv_nsec - attr->ctime.tv_nsec);
+    return age < (double)(attr->ctime.tv_nsec ? FINE_CLOCK_TICK : COARSE_CLOCK_TICK);
+}
+
+static uint32_t choose_caching(const struct session *session, struct node *node, uint32_t flags,
+                               const struct fs_attr *attr)
+{
+    /* Direct I/O that skips the guest's page cache logic altogether is about twice as fast. */
+    bool appending = (flags & O_APPEND) && (flags & O_ACCMODE) == O_WRONLY;
+    if ((flags & O_DIRECT) || appending || session->options.cache == GUEST_CACHE_NEVER)
+        return FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+
+    bool unchanged = (node->flags & NODE_PAGES_KNOWN) && node->pages_change == attr->change;
+    node->pages_change = attr->change;
+    if (changed_just_now(attr))
+        node->flags &= ~NODE_PAGES_KNOWN;
+    else
+        node->flags |= NODE_PAGES_KNOWN;
+    return unchanged ? FOPEN_KEEP_CACHE : 0;
+}
+
+static unsigned access_for(uint32_t flags)
+{
+    uint32_t mode = flags & O_ACCMODE;
+    return (mode != O_WRONLY ? FS_READ : 0) | (mode != O_RDONLY ? FS_WRITE : 0);
+}
+
+static struct open_file *reserve_file(struct request *request, unsigned access)
+{
+    struct session *session = request->session;
+    struct open_file *file = files_reserve(&session->files);
+    if (!file) {
+        over_limit(session, "open files", session->files.limit, "--max-open-files");
+        return NULL;
+    }
+    file->cred = request->cred;
+    file->access = access;
+    return file;
+}
+
+static int abandon_file(struct session *session, struct open_file *file, int result)
+{
+    if (file->file)
+        FS(session, close, file->file);
+    files_free(&session->files, file);
+    return result;
+}
+
+/* A file must be closed before the reference to its handle goes. */
+static int give_up_entry(struct session *session, struct open_file *file,
+                         const struct fs_entry *entry, int result)
+{
+    if (file->file)
+        FS(session, close, file->file);
+    file->file = NULL;
+    FS(session, forget, &entry->handle);
+    return result;
+}
+
+static struct fuse_open_out hand_over(struct session *session, struct open_file *file,
+                                      struct node *node, uint32_t flags, const struct fs_attr *attr)
+{
+    file->node = nodes_hold(&session->nodes, node->id);
+    file->size_known_until = loop_now() + session->options.attr_timeout;
+    file->size_known_epoch = session->lock_epoch;
+
+    struct fuse_open_out out = {.fh = file->id,
+                                .open_flags = choose_caching(session, node, flags, attr)};
+    file->direct = out.open_flags & FOPEN_DIRECT_IO;
+    /* FLUSH is also how the guest releases a process's locks. */
+    if (!(file->access & FS_WRITE) && !serves_locks(session))
+        out.open_flags |= FOPEN_NOFLUSH;
+    return out;
+}
+
+static int open_source(struct request *request, struct open_file *file, struct fs_attr *attr)
+{
+    struct session *session = request->session;
+    const struct fs_handle *handle = &request->node->handle;
+    struct fs_file *opened;
+
+    int result = FS(session, open, &file->cred, handle, file->access, attr, &opened);
+    /* A program can be executable without being readable; the guest's kernel has to read it. */
+    if (result == -EACCES && (request->message.arg.open.flags & OPEN_FOR_EXEC) &&
+        file->access == FS_READ) {
+        file->cred = (struct fs_cred){0};
+        result = FS(session, open, &file->cred, handle, file->access, attr, &opened);
+    }
+    if (result == 0)
+        file->file = opened;
+    return result;
+}
+
+int serve_open(struct request *request)
+{
+    struct session *session = request->session;
+    struct node *node = request->node;
+    uint32_t flags = request->message.arg.open.flags, pid = request->message.header.pid;
+    bool last_chance = take_retry(session, pid);
+    struct fs_attr attr;
+
+    if (!S_ISREG(node->mode))
+        return S_ISDIR(node->mode) ? -EISDIR : -EINVAL;
+    struct open_file *file = reserve_file(request, access_for(flags));
+    if (!file)
+        return -ENFILE;
+
+    int result = open_source(request, file, &attr);
+    if (result < 0)
+        return abandon_file(session, file, result);
+    if (!last_chance && guest_is_behind(session, node, &attr) && expect_retry(session, pid))
+        return abandon_file(session, file, -ESTALE);
+
+    struct fuse_open_out out = hand_over(session, file, node, flags, &attr);
+    return reply_with(request, &out, sizeof(out));
+}
+
+static int create_source(struct request *request, struct open_file *file, struct fs_entry *entry)
+{
+    struct session *session = request->session;
+    const struct fuse_create_in *in = &request->message.arg.create;
+    const struct fs_handle *dir = &request->node->handle;
+    const char *name = request->message.name;
+    uint32_t pid = request->message.header.pid;
+    bool last_chance = take_retry(session, pid);
+    struct fs_file *opened;
+
+    int result = FS(session, create, &file->cred, dir, name, in->mode & ALLPERMS, file->access,
+                    entry, &opened);
+    if (result == 0)
+        file->file = opened;
+    if (result != -EEXIST || (in->flags & O_EXCL))
+        return result;
+
+    /* Another client made it since the guest looked. Best that the guest opens it the usual way. */
+    if (!last_chance && expect_retry(session, pid))
+        return -ESTALE;
+    result = FS(session, lookup, &file->cred, dir, name, entry);
+    if (result < 0)
+        return result;
+    result = S_ISREG(entry->attr.mode) ? 0 : S_ISDIR(entry->attr.mode) ? -EISDIR : -EEXIST;
+    if (result == 0)
+        result =
+            FS(session, open, &file->cred, &entry->handle, file->access, &entry->attr, &opened);
+    if (result == 0)
+        file->file = opened;
+    if (result == 0 && (in->flags & O_TRUNC))
+        result = FS(session, setattr, &file->cred, &entry->handle, NULL,
+                    &(struct fs_change){.set = FS_SET_SIZE}, &entry->attr);
+    return result < 0 ? give_up_entry(session, file, entry, result) : 0;
+}
+
+int serve_create(struct request *request)
+{
+    struct session *session = request->session;
+    uint32_t flags = request->message.arg.create.flags;
+    struct fs_entry entry;
+
+    if (room_for_node(session) < 0)
+        return -ENFILE;
+    struct open_file *file = reserve_file(request, access_for(flags));
+    if (!file)
+        return -ENFILE;
+
+    int result = create_source(request, file, &entry);
+    if (result < 0)
+        return abandon_file(session, file, result);
+    struct node *node = nodes_remember(&session->nodes, &entry);
+    if (!node)
+        return abandon_file(session, file, give_up_entry(session, file, &entry, -ENFILE));
+    node_label(node, request->node, request->message.name);
+
+    struct {
+        struct fuse_entry_out entry;
+        struct fuse_open_out open;
+    } out;
+    out.entry = tell_entry(session, node, &entry.attr);
+    out.open = hand_over(session, file, node, flags, &entry.attr);
+    return reply_with(request, &out, sizeof(out));
+}
+
+int serve_opendir(struct request *request)
+{
+    struct session *session = request->session;
+    struct open_file *dir = reserve_file(request, FS_READ);
+    if (!dir)
+        return -ENFILE;
+
+    int result = FS(session, opendir, &dir->cred, &request->node->handle, &dir->file);
+    if (result < 0) {
+        files_free(&session->files, dir);
+        return result;
+    }
+    dir->directory = true;
+    dir->node = nodes_hold(&session->nodes, request->node->id);
+    return reply_with(request, &(struct fuse_open_out){.fh = dir->id},
+                      sizeof(struct fuse_open_out));
+}
+
+int serve_flush(struct request *request)
+{
+    struct open_file *file = request->file;
+    int flushed = file->access & FS_WRITE ? FS(request->session, flush, file->file) : 0;
+    int released =
+        release_owner_locks(request->session, file, request->message.arg.flush.lock_owner);
+    return flushed < 0 ? flushed : released;
+}
+
+void close_file(struct session *session, struct open_file *file)
+{
+    file->closing = true;
+    if (file->users)
+        wake_lock_waits(session);
+    while (file->users)
+        waitq_wait(&file->unused, "the file's other requests");
+
+    int result = 0;
+    if (file->directory) {
+        FS(session, closedir, file->file);
+    } else {
+        release_file_locks(session, file);
+        result = FS(session, close, file->file);
+    }
+    /* The guest ignores an error in RELEASE, so the log is the only place for it. */
+    if (result < 0 && (file->access & FS_WRITE)) {
+        AUTO_FREE char *path = nodes_path(&session->nodes, file->node);
+        log_error("%s: cannot close %s, and its last writes may be lost: %s", session->options.name,
+                  path, strerror(-result));
+        session->lost_write = result;
+    }
+    nodes_release(&session->nodes, file->node);
+    files_free(&session->files, file);
+}
+
+int serve_release(struct request *request)
+{
+    struct open_file *file = request->file;
+    request->file = NULL;
+    put_file(file);
+    close_file(request->session, file);
+    return 0;
+}

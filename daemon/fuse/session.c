@@ -1,0 +1,248 @@
+/* A session's life, and the way of each request to its handler. */
+#include "core/log.h"
+#include "core/loop.h"
+#include "daemon/fuse/internal.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* What a request must name before its handler runs. */
+enum need {
+    NEED_NOTHING,
+    NEED_MOUNT,
+    NEED_NODE,
+    NEED_DIRECTORY,
+    NEED_OPEN_FILE,
+    NEED_OPEN_DIRECTORY,
+};
+
+static int serve_interrupt(struct request *request)
+{
+    list_for_each (struct request, other, &request->session->requests, link)
+        other->interrupted |= other->message.header.unique == request->message.arg.interrupt.unique;
+    wake_lock_waits(request->session);
+    return 0;
+}
+
+static const struct operation {
+    handler *serve;
+    enum need need;
+} operations[FUSE_OPCODES] = {
+    [FUSE_INIT] = {serve_init, NEED_NOTHING},
+    [FUSE_DESTROY] = {serve_destroy, NEED_NOTHING},
+    [FUSE_INTERRUPT] = {serve_interrupt, NEED_MOUNT},
+    [FUSE_LOOKUP] = {serve_lookup, NEED_DIRECTORY},
+    [FUSE_FORGET] = {serve_forget, NEED_MOUNT},
+    [FUSE_BATCH_FORGET] = {serve_batch_forget, NEED_MOUNT},
+    [FUSE_GETATTR] = {serve_getattr, NEED_NODE},
+    [FUSE_SETATTR] = {serve_setattr, NEED_NODE},
+    [FUSE_READLINK] = {serve_readlink, NEED_NODE},
+    [FUSE_STATFS] = {serve_statfs, NEED_NODE},
+    [FUSE_SYMLINK] = {serve_symlink, NEED_DIRECTORY},
+    [FUSE_MKNOD] = {serve_mknod, NEED_DIRECTORY},
+    [FUSE_MKDIR] = {serve_mkdir, NEED_DIRECTORY},
+    [FUSE_LINK] = {serve_link, NEED_DIRECTORY},
+    [FUSE_UNLINK] = {serve_unlink, NEED_DIRECTORY},
+    [FUSE_RMDIR] = {serve_rmdir, NEED_DIRECTORY},
+    [FUSE_RENAME] = {serve_rename, NEED_DIRECTORY},
+    [FUSE_RENAME2] = {serve_rename, NEED_DIRECTORY},
+    [FUSE_CREATE] = {serve_create, NEED_DIRECTORY},
+    [FUSE_OPEN] = {serve_open, NEED_NODE},
+    [FUSE_READ] = {serve_read, NEED_OPEN_FILE},
+    [FUSE_WRITE] = {serve_write, NEED_OPEN_FILE},
+    [FUSE_FLUSH] = {serve_flush, NEED_OPEN_FILE},
+    [FUSE_FSYNC] = {serve_fsync, NEED_OPEN_FILE},
+    [FUSE_SYNCFS] = {serve_syncfs, NEED_MOUNT},
+    [FUSE_RELEASE] = {serve_release, NEED_OPEN_FILE},
+    [FUSE_FALLOCATE] = {serve_fallocate, NEED_OPEN_FILE},
+    [FUSE_LSEEK] = {serve_lseek, NEED_OPEN_FILE},
+    [FUSE_COPY_FILE_RANGE] = {serve_copy, NEED_OPEN_FILE},
+    [FUSE_OPENDIR] = {serve_opendir, NEED_DIRECTORY},
+    [FUSE_READDIR] = {serve_readdir, NEED_OPEN_DIRECTORY},
+    [FUSE_READDIRPLUS] = {serve_readdir, NEED_OPEN_DIRECTORY},
+    [FUSE_FSYNCDIR] = {serve_fsyncdir, NEED_OPEN_DIRECTORY},
+    [FUSE_RELEASEDIR] = {serve_release, NEED_OPEN_DIRECTORY},
+    [FUSE_GETLK] = {serve_getlk, NEED_OPEN_FILE},
+    [FUSE_SETLK] = {serve_setlk, NEED_OPEN_FILE},
+    [FUSE_SETLKW] = {serve_setlk, NEED_OPEN_FILE},
+    [FUSE_GETXATTR] = {serve_getxattr, NEED_NODE},
+    [FUSE_SETXATTR] = {serve_setxattr, NEED_NODE},
+    [FUSE_LISTXATTR] = {serve_listxattr, NEED_NODE},
+    [FUSE_REMOVEXATTR] = {serve_removexattr, NEED_NODE},
+};
+
+static int hold_targets(struct request *request, enum need need)
+{
+    struct session *session = request->session;
+    const struct fuse_in_header *header = &request->message.header;
+    uint64_t node_id = header->nodeid;
+
+    if (need == NEED_MOUNT)
+        return 0;
+    if (need == NEED_OPEN_FILE || need == NEED_OPEN_DIRECTORY) {
+        request->file = get_file(session, request->message.arg.fh, need == NEED_OPEN_DIRECTORY);
+        if (!request->file)
+            return -EBADF;
+        node_id = request->file->node->id;
+    }
+    request->node = nodes_hold(&session->nodes, node_id);
+    if (!request->node)
+        return -ESTALE;
+    if (need == NEED_DIRECTORY && !S_ISDIR(request->node->mode))
+        return -ENOTDIR;
+
+    request->cred = (struct fs_cred){.uid = header->uid, .gid = header->gid};
+    add_group_if_useful(&request->cred, request->node->mode, request->node->gid);
+    return 0;
+}
+
+static int dispatch(struct request *request)
+{
+    struct session *session = request->session;
+    const struct operation *operation = &operations[request->message.header.opcode];
+
+    if (operation->need == NEED_NOTHING)
+        return operation->serve(request);
+    if (!session->mounted)
+        return -EIO;
+
+    session->busy++;
+    int result = hold_targets(request, operation->need);
+    if (result == 0)
+        result = operation->serve(request);
+    if (request->file)
+        put_file(request->file);
+    if (request->node)
+        nodes_release(&session->nodes, request->node);
+    if (!--session->busy && !session->mounted)
+        waitq_wake_all(&session->idle);
+    return result;
+}
+
+/* Errors that are just answers, as "no such name" is, do not count. */
+static bool is_failure(int result)
+{
+    return result == -EIO || result == -ENOSPC || result == -EDQUOT || result == -EBADF ||
+           result == -ENFILE || result == -ENOLCK || result == -ENOMEM || result == -EBADMSG;
+}
+
+void session_serve(struct session *session, struct request *request, struct fuse_out_header *reply)
+{
+    const struct fuse_in_header *header = &request->message.header;
+
+    request->session = session;
+    request->coro = coro_self();
+    request->started = loop_now();
+    request->interrupted = false;
+    request->node = NULL;
+    request->file = NULL;
+
+    int result = fuse_decode(request->in, request->out->size, &request->message);
+    if (result == 0) {
+        list_append(&session->requests, &request->link);
+        result = dispatch(request);
+        list_remove(&request->link);
+    }
+    log_debug("%s node %#" PRIx64 " %s: %d", fuse_opcode_name(header->opcode), header->nodeid,
+              request->message.name ?: "", result);
+
+    session->counters.requests++;
+    session->counters.errors += is_failure(result);
+    if (result == -ESTALE)
+        expect_retry(session, header->pid);
+    *reply = (struct fuse_out_header){.unique = header->unique, .error = MIN(result, 0)};
+    if (fuse_opcode_has_reply(header->opcode))
+        reply->len = (uint32_t)(sizeof(*reply) + (size_t)MAX(result, 0));
+}
+
+int session_new(struct fs *fs, const struct session_options *options, struct session **out,
+                struct error *error)
+{
+    struct fs_cred cred;
+    struct fs_entry root;
+
+    fs_cred_of_process(&cred);
+    int result = fs->ops->root(fs, &cred, &root);
+    if (result < 0)
+        return error_set(error, result, "%s: cannot read the top directory: %s", options->name,
+                         strerror(-result));
+
+    struct session *session = must_calloc(1, sizeof(*session));
+    if (nodes_init(&session->nodes, fs, &root, options->max_inodes) < 0) {
+        free(session);
+        return error_set(error, -ENOMEM, "cannot reserve memory for %u inodes; lower --max-inodes",
+                         options->max_inodes);
+    }
+    session->fs = fs;
+    session->options = *options;
+    session->files.limit = options->max_open_files;
+    session->inode_numbers.root_fsid = root.attr.fsid;
+    list_init(&session->requests);
+    list_init(&session->lock_waits);
+    *out = session;
+    return 0;
+}
+
+void session_begin_closing(struct session *session)
+{
+    session->lost_write = 0;
+}
+
+int session_free(struct session *session)
+{
+    session_reset(session);
+    coro_group_wait(&session->resets, "the guest's files to close");
+    int result = FS(session, syncfs);
+    if (result == 0)
+        result = session->lost_write;
+
+    nodes_destroy(&session->nodes);
+    files_destroy(&session->files);
+    lock_table_destroy(&session->locks);
+    inode_numbers_destroy(&session->inode_numbers);
+    free(session);
+    return result;
+}
+
+struct session_counters session_counters(const struct session *session)
+{
+    struct session_counters counters = session->counters;
+    counters.inodes = session->nodes.count;
+    counters.open_files = session->files.count;
+    counters.locks = (uint32_t)session->locks.ranges.count;
+    counters.mounted = session->mounted;
+    return counters;
+}
+
+static char *path_of(const struct request *request)
+{
+    const struct fuse_message *message = &request->message;
+    if (!request->node)
+        return must_strdup("/");
+
+    AUTO_FREE char *path = nodes_path(&request->session->nodes, request->node);
+    if (operations[message->header.opcode].need != NEED_DIRECTORY || !message->name)
+        return must_strdup(path);
+    return must_printf("%s/%s", strcmp(path, "/") ? path : "", message->name);
+}
+
+void session_report(struct session *session,
+                    void (*report)(const struct request_report *request, void *arg), void *arg)
+{
+    list_for_each (struct request, request, &session->requests, link) {
+        const struct node *node = request->node;
+        uint32_t opcode = request->message.header.opcode;
+        AUTO_FREE char *path = path_of(request);
+        struct request_report line = {
+            .operation = fuse_opcode_name(opcode),
+            .path = path,
+            .waiting_for = coro_waiting_for(request->coro) ?: "its turn to run",
+            .inode = node ? inode_number(&session->inode_numbers, node->fsid, node->fileid) : 0,
+            .age = loop_now() - request->started,
+            .for_lock = opcode == FUSE_SETLKW,
+        };
+        report(&line, arg);
+    }
+}

@@ -1,0 +1,96 @@
+/*
+ * Serves FUSE requests from a file system, for any front end. One session lasts as long as its
+ * share, through any number of mounts. Everything here runs on the share's thread.
+ */
+#pragma once
+
+#include "core/error.h"
+#include "core/fs.h"
+#include "core/list.h"
+#include "proto/fuse.h"
+
+#define SESSION_DEFAULT_MAX_INODES (16U << 20)
+#define SESSION_DEFAULT_MAX_OPEN_FILES 65536U
+
+/* What a front end may have in progress at once. It leaves further requests where they are. */
+#define SESSION_REQUESTS_MAX 1024U
+#define SESSION_REQUEST_BYTES_MAX (64 * MIB)
+
+/* How much the guest may cache. */
+enum guest_cache {
+    GUEST_CACHE_AUTO,
+    GUEST_CACHE_ALWAYS,
+    GUEST_CACHE_NEVER,
+};
+
+struct session_options {
+    const char *name; /* for log lines */
+    enum guest_cache cache;
+    uint64_t attr_timeout;     /* for attributes and names */
+    uint64_t negative_timeout; /* for names that were not found */
+    uint32_t max_inodes, max_open_files;
+    bool local_locks; /* leave locks to the guest's kernel */
+};
+
+struct session;
+
+struct request {
+    /* Set by the front end. The session narrows the buffers as it goes. */
+    struct fs_buf *in;
+    struct fs_buf *out;  /* the room after the reply's header */
+    unsigned queue_size; /* how many requests the guest can have outstanding on this path */
+
+    /* The session's. */
+    struct session *session;
+    struct list link;
+    struct coro *coro;
+    uint64_t started;
+    bool interrupted;
+    struct node *node;      /* held while the request runs */
+    struct open_file *file; /* likewise */
+    struct fs_cred cred;
+    struct fuse_message message;
+};
+
+struct session_counters {
+    uint64_t requests, errors;
+    uint64_t read_bytes, write_bytes;
+    uint32_t inodes, open_files, locks;
+    bool mounted;
+};
+
+/* A request in progress. The strings last until the callback returns. */
+struct request_report {
+    const char *operation, *path, *waiting_for;
+    uint64_t inode, age;
+    bool for_lock; /* a wait that may be long with nothing wrong */
+};
+
+/* `fs` outlives the session. */
+YIELDS int session_new(struct fs *fs, const struct session_options *options, struct session **out,
+                       struct error *error);
+
+/*
+ * Serves one request, in a coroutine of its own. Fills the reply's header, whose `len` is 0 if
+ * there is no reply.
+ */
+YIELDS void session_serve(struct session *session, struct request *request,
+                          struct fuse_out_header *reply);
+
+/* The guest is gone. Its files are closed and its locks released as soon as its requests end. */
+void session_reset(struct session *session);
+
+/* The share is about to stop: from here on, remember writes that are lost, for session_free. */
+void session_begin_closing(struct session *session);
+
+/*
+ * Resets the session, makes all writes stable, and frees it. The front end has stopped. Returns 0,
+ * or the error with which some write was lost.
+ */
+YIELDS int session_free(struct session *session);
+
+struct session_counters session_counters(const struct session *session);
+
+/* Reports the requests in progress, oldest first. */
+void session_report(struct session *session,
+                    void (*report)(const struct request_report *request, void *arg), void *arg);
