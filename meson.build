@@ -37,6 +37,7 @@ subdir('daemon')
 
 subdir('cli')
 
+executable('pvnfsd', daemon_sources, dependencies: daemon_deps, install: true)
 executable('pvnfs', cli_sources, dependencies: cli_deps, install: true)
 
 subdir('tests')

@@ -1,1 +1,25 @@
+# What serves FUSE requests, for the daemon and for tests.
+session_lib = static_library('session',
+  'fuse/attributes.c', 'fuse/files.c', 'fuse/inode_numbers.c', 'fuse/io.c', 'fuse/listing.c',
+  'fuse/lock_table.c', 'fuse/locks.c', 'fuse/mount.c', 'fuse/names.c', 'fuse/nodes.c',
+  'fuse/open.c', 'fuse/request.c', 'fuse/session.c', 'fuse/xattr.c',
+  dependencies: proto)
+session = declare_dependency(link_with: session_lib, dependencies: proto)
 
+# Linked as pkg-config has it, DPDK loads every installed network driver, which costs 20 MB. So
+# take only the archives that the vhost library needs, and none of its compiler flags.
+dependency('libdpdk', version: '>=22.11')
+dpdk_includes = run_command('pkg-config', '--cflags-only-I', 'libdpdk', check: true).stdout()
+dpdk_deps = [declare_dependency(compile_args: dpdk_includes.replace('-I/', '-isystem/').split())]
+foreach name : ['vhost', 'cryptodev', 'dmadev', 'ethdev', 'hash', 'pci', 'meter', 'net', 'mbuf',
+                'mempool', 'rcu', 'ring', 'eal', 'telemetry', 'kvargs']
+  dpdk_deps += cc.find_library('rte_' + name, static: true)
+endforeach
+foreach name : ['numa', 'bsd', 'm']
+  dpdk_deps += cc.find_library(name)
+endforeach
+
+daemon_sources = files(
+  'control.c', 'listener.c', 'main.c', 'options.c', 'share.c', 'status.c', 'worker.c',
+  'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
+daemon_deps = [session, stack, jansson, dpdk_deps]

@@ -1,0 +1,9 @@
+/* The vhost-user front end: a socket that serves one QEMU after another. */
+#pragma once
+
+#include "daemon/front_end.h"
+#include "daemon/options.h"
+
+/* `options` and `session` outlive the front end. */
+int vhost_serve(const struct share_options *options, struct session *session,
+                struct front_end **out, struct error *error);
