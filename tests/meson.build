@@ -4,3 +4,4 @@ subdir('unit')
 if get_option('fuzz')
   subdir('fuzz')
 endif
+subdir('contract')

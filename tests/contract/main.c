@@ -1,0 +1,123 @@
+#include "core/log.h"
+#include "core/loop.h"
+#include "stack/stack.h"
+#include "tests/contract/contract.h"
+
+#include <getopt.h>
+
+static const char usage[] =
+    "Usage: contract [OPTION...] SOURCE\n"
+    "Checks the promises of core/fs.h in new directories at the top of SOURCE.\n"
+    "Run as root, it needs a source that does not squash root.\n"
+    "  --bare           the back end alone, without layers\n"
+    "  --directory DIR  SOURCE on the server's side, for changes made behind its back\n"
+    "  --can LIST       what it must have, of lock,xattr,allocate,holes,copy,exchange\n"
+    "  --only PATTERN   run only these tests; * matches anything\n"
+    "  --except PATTERN leave these out\n";
+
+struct client first, second;
+struct fs_cred me;
+unsigned abilities;
+const char *server_directory;
+
+static struct source source;
+static bool bare;
+
+static unsigned offered(void)
+{
+    bool is_local = source.kind == SOURCE_LOCAL;
+    return (me.uid ? 0 : NEEDS_ROOT) | (server_directory ? NEEDS_DIRECTORY : 0) |
+           (is_local ? NEEDS_LOCAL : 0) | (is_local || !bare ? NEEDS_UNLINKED : 0) |
+           (is_local || bare ? 0 : NEEDS_ORPHANS);
+}
+
+static int run_suites(void)
+{
+    static const struct suite *const suites[] = {
+        &names_suite,  &attrs_suite,    &data_suite,        &listing_suite,
+        &locks_suite,  &xattrs_suite,   &concurrency_suite, &credentials_suite,
+        &behind_suite, &unlinked_suite, &local_suite,
+    };
+    AUTO_FREE struct CMUnitTest *tests = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < ARRAY_LEN(suites); i++) {
+        if (suites[i]->needs & ~offered())
+            continue;
+        tests = must_realloc(tests, (count + suites[i]->count) * sizeof(*tests));
+        memcpy(tests + count, suites[i]->tests, suites[i]->count * sizeof(*tests));
+        count += suites[i]->count;
+    }
+    return _cmocka_run_group_tests(first.fs->protocol, tests, count, NULL, NULL) ? EXIT_FAILURE : 0;
+}
+
+static int run(void *unused)
+{
+    struct client *clients[] = {&first, &second};
+    struct health health[] = {{.name = "first client"}, {.name = "second client"}};
+    struct error error;
+    int result = 0;
+
+    for (size_t i = 0; i < ARRAY_LEN(clients) && !result; i++)
+        result = (bare ? stack_open_backend : stack_open)(&source, &(struct stack_options){0},
+                                                          &health[i], &clients[i]->fs, &error);
+    if (result < 0)
+        log_error("%s", error.text);
+    int status = result < 0 ? EXIT_FAILURE : run_suites();
+    if (first.fs)
+        FS(destroy);
+    if (second.fs)
+        SECOND_FS(destroy);
+    return status;
+}
+
+static bool parse_abilities(char *list)
+{
+    static char *const names[] = {"lock", "xattr", "allocate", "holes", "copy", "exchange", NULL};
+    for (char *value; *list;) {
+        int index = getsubopt(&list, names, &value);
+        if (index < 0)
+            return false;
+        abilities |= 1U << index;
+    }
+    return true;
+}
+
+static bool parse_options(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"bare", no_argument, NULL, 'b'},         {"directory", required_argument, NULL, 'd'},
+        {"can", required_argument, NULL, 'c'},    {"only", required_argument, NULL, 'o'},
+        {"except", required_argument, NULL, 'e'}, {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == 'b')
+            bare = true;
+        else if (option == 'd')
+            server_directory = optarg;
+        else if (option == 'o')
+            cmocka_set_test_filter(optarg);
+        else if (option == 'e')
+            cmocka_set_skip_filter(optarg);
+        else if (option != 'c' || !parse_abilities(optarg))
+            return false;
+    }
+    return optind == argc - 1;
+}
+
+int main(int argc, char **argv)
+{
+    struct error error;
+    if (!parse_options(argc, argv)) {
+        fputs(usage, stderr);
+        return EXIT_USAGE;
+    }
+    if (source_parse(argv[optind], &source, &error) < 0) {
+        log_error("%s", error.text);
+        return EXIT_USAGE;
+    }
+    if (source.kind == SOURCE_LOCAL)
+        server_directory = source.directory;
+    fs_cred_of_process(&me);
+    umask(027); /* which no mode may show */
+    return loop_run(&(struct loop_options){0}, run, NULL);
+}
