@@ -7,7 +7,7 @@ fuzz_targets += {'source': [stack]}
 
 # fuzz_targets += {'nfs4': ...}
 
-# fuzz_targets += {'nfs3': ...}
+fuzz_targets += {'nfs3': [proto]}
 
 fuzzers = []
 foreach name, dependencies : fuzz_targets
