@@ -33,3 +33,9 @@ YIELDS int nfs3_open(const struct nfs_address *address, const struct backend_opt
                      struct fs **out, struct error *error);
 YIELDS int local_open(const char *path, const struct backend_options *options, struct fs **out,
                       struct error *error);
+
+/*
+ * Whether the server would let `cred` list a directory (FS_READ) and add to it (FS_WRITE). It only
+ * asks. `fs` comes straight from the open function of the same version.
+ */
+YIELDS int nfs3_rights(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir);

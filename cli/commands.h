@@ -1,5 +1,6 @@
 /* The commands of `pvnfs`. Each gets its own name as argv[0], and returns the exit status. */
 #pragma once
 
+int command_check(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);

@@ -12,6 +12,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
+    {"check", command_check, "tell whether a source will work, without writing to it"},
     {"run", command_run, "boot a throwaway guest on a share and run a command in it"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {NULL, NULL, NULL},

@@ -1,6 +1,8 @@
 cli_sources = files('main.c')
 cli_deps = [stack, jansson]
 
+cli_sources += files('check.c', 'check_probe.c')
+
 cli_sources += files('run.c')
 subdir('run')
 

@@ -68,6 +68,15 @@ int nfs3_access(struct nfs3 *nfs, const struct fs_cred *cred, const struct fs_ha
     return result ? result : (int)(reply.access & wanted);
 }
 
+int nfs3_rights(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir)
+{
+    struct fs_attr attr;
+    int granted = nfs3_access(nfs3_of(fs), cred, dir, ACCESS3_READ | ACCESS3_EXTEND, &attr);
+    if (granted < 0)
+        return granted;
+    return (granted & ACCESS3_READ ? FS_READ : 0) | (granted & ACCESS3_EXTEND ? FS_WRITE : 0);
+}
+
 int nfs3_op_setattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                     struct fs_file *file, const struct fs_change *change, struct fs_attr *out)
 {
