@@ -17,6 +17,35 @@ uint64_t fs_handle_hash(const struct fs_handle *handle)
     return hash_bytes(handle->bytes, handle->size);
 }
 
+void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
+                struct fs_content *out)
+{
+    out->fixed = false;
+    out->size = 0;
+    if (fs->ops->content) {
+        fs->ops->content(fs, handle, file, out);
+    } else if (fs->features & FS_LASTING_HANDLES) {
+        out->size = handle->size;
+        memcpy(out->bytes, handle->bytes, handle->size);
+    }
+}
+
+int fs_hold(struct fs *fs)
+{
+    return fs->ops->hold ? fs->ops->hold(fs) : 0;
+}
+
+void fs_release(struct fs *fs)
+{
+    if (fs->ops->release)
+        fs->ops->release(fs);
+}
+
+int fs_check_writer(struct fs *fs)
+{
+    return fs->ops->check_writer ? fs->ops->check_writer(fs) : 0;
+}
+
 int fs_check_name(const char *name, size_t length)
 {
     if (length > FS_NAME_MAX)

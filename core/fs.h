@@ -140,6 +140,22 @@ enum fs_feature {
     FS_HAS_LOCKS = 1 << 0, /* that other clients of the source see */
     FS_HAS_XATTRS = 1 << 1,
     FS_KEEPS_UNLINKED = 1 << 2, /* an open file outlives its last name */
+    /* A handle needs no reference, and names the same object for a later process. */
+    FS_LASTING_HANDLES = 1 << 3,
+};
+
+/*
+ * Names the contents of a regular file among all that its server holds, for every process and for
+ * all time: a file that inherits the inode number or the name has another key.
+ */
+struct fs_content {
+    /*
+     * The bytes under this key never change, and many files may report it. A change made through
+     * this file system gives the file another key, which need not be fixed.
+     */
+    bool fixed;
+    uint8_t size; /* 0: the file has no such name, and must not be cached */
+    uint8_t bytes[FS_HANDLE_MAX];
 };
 
 struct fs {
@@ -149,7 +165,8 @@ struct fs {
     bool reserved_port;   /* connected from a port below 1024 */
 };
 
-/* Every member is set. core/fs.c has stand-ins for what a source cannot do. */
+/* Every member is set, but for the last four. core/fs.c has stand-ins for what a source cannot do.
+ */
 struct fs_ops {
     /* Closes what the source holds for us and frees `fs`. No call is running and no file open. */
     void (*destroy)(struct fs *fs);
@@ -254,7 +271,28 @@ struct fs_ops {
                      char *names, size_t size);
     int (*removexattr)(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                        const char *name);
+
+    /* A back end may leave the rest NULL. Call them through the functions below, which say more. */
+    void (*content)(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
+                    struct fs_content *out);
+    int (*hold)(struct fs *fs);
+    void (*release)(struct fs *fs);
+    int (*check_writer)(struct fs *fs);
 };
+
+/* The key of an open file. Does not yield. By default a lasting handle is its own key. */
+void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
+                struct fs_content *out);
+
+/*
+ * Called on the top of a stack. Layers that acknowledge changes before they pass them on hand down
+ * all that they have, and keep new changes waiting until fs_release. On failure nothing is held.
+ */
+YIELDS int fs_hold(struct fs *fs);
+void fs_release(struct fs *fs);
+
+/* Asks the source whether this share may still change it. -EROFS if another has taken over. */
+YIELDS int fs_check_writer(struct fs *fs);
 
 bool fs_handle_equal(const struct fs_handle *a, const struct fs_handle *b);
 uint64_t fs_handle_hash(const struct fs_handle *handle);

@@ -17,6 +17,11 @@ uint64_t hash_bytes(const void *bytes, size_t size)
     return XXH3_64bits_withSeed(bytes, size, seed);
 }
 
+uint64_t hash_stable(const void *bytes, size_t size, uint64_t salt)
+{
+    return XXH3_64bits_withSeed(bytes, size, salt);
+}
+
 static struct hash_link **bucket(const struct hash_table *table, uint64_t hash)
 {
     return &table->buckets[hash & (table->size - 1)];

@@ -16,6 +16,9 @@ struct hash_table {
 /* Seeded at random for each process: never store the result. */
 uint64_t hash_bytes(const void *bytes, size_t size);
 
+/* The same in every process. Detects damage, but anybody can make two inputs collide. */
+uint64_t hash_stable(const void *bytes, size_t size, uint64_t salt);
+
 void hash_insert(struct hash_table *table, struct hash_link *link, uint64_t hash);
 void hash_remove(struct hash_table *table, struct hash_link *link);
 

@@ -1,6 +1,6 @@
 #include "stack/readonly.h"
 
-#include "stack/layer.h"
+#include "core/layer.h"
 
 #include <errno.h>
 

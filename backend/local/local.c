@@ -39,6 +39,19 @@ static void local_forget(struct fs *fs, const struct fs_handle *handle)
         node_release(local_of(fs), node);
 }
 
+/* The kernel's own files change without a sign, and one without a stamp has no lasting name. */
+static void local_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
+                          struct fs_content *out)
+{
+    const struct identity *identity = &file->node->identity;
+    uint64_t key[] = {identity->device, identity->inode, identity->stamp};
+
+    if (identity->stamp && file->node->volume != VOLUME_KERNEL) {
+        out->size = sizeof(key);
+        memcpy(out->bytes, key, sizeof(key));
+    }
+}
+
 static const struct fs_ops local_ops = {
     .destroy = local_destroy,
     .abandon = local_abandon,
@@ -75,6 +88,7 @@ static const struct fs_ops local_ops = {
     .setxattr = local_setxattr,
     .listxattr = local_listxattr,
     .removexattr = local_removexattr,
+    .content = local_content,
 };
 
 struct opening {

@@ -113,7 +113,7 @@ static uint64_t stamp_of(int fd, enum volume_kind volume, const struct statx *st
     int flags = AT_EMPTY_PATH | (volume == VOLUME_OVERLAY ? AT_HANDLE_FID : 0);
 
     if (!name_to_handle_at(fd, "", &handle.head, &mount, flags))
-        return hash_bytes(handle.room + sizeof(handle.head), handle.head.handle_bytes);
+        return hash_stable(handle.room + sizeof(handle.head), handle.head.handle_bytes, 0);
     if (volume != VOLUME_OVERLAY && (status->stx_mask & STATX_BTIME))
         return nanoseconds_of(status->stx_btime);
     return 0;

@@ -102,7 +102,7 @@ int nfs3_open(const struct nfs_address *address, const struct backend_options *o
               struct fs **out, struct error *error)
 {
     struct nfs3 *nfs = must_calloc(1, sizeof(*nfs));
-    nfs->fs = (struct fs){.ops = &ops, .protocol = "NFSv3"};
+    nfs->fs = (struct fs){.ops = &ops, .protocol = "NFSv3", .features = FS_LASTING_HANDLES};
     nfs->health = options->health;
     nfs->timeout = options->timeout;
     nfs->deadline = options->deadline;

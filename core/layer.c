@@ -1,4 +1,4 @@
-#include "stack/layer.h"
+#include "core/layer.h"
 
 #include "core/log.h"
 
@@ -71,6 +71,26 @@ typedef struct fs_file *file_t;
     }
 OPERATIONS(DEFINE_PASS)
 
+static void pass_content(struct fs *fs, handle_t handle, file_t file, struct fs_content *out)
+{
+    fs_content(layer_next(fs), handle, file, out);
+}
+
+static int pass_hold(struct fs *fs)
+{
+    return fs_hold(layer_next(fs));
+}
+
+static void pass_release(struct fs *fs)
+{
+    fs_release(layer_next(fs));
+}
+
+static int pass_check_writer(struct fs *fs)
+{
+    return fs_check_writer(layer_next(fs));
+}
+
 static void destroy(struct fs *fs)
 {
     NEXT(fs, destroy);
@@ -92,6 +112,10 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     *layer = (struct layer){.fs = *next, .next = next, .ops = *own};
     struct fs_ops *ops = &layer->ops;
     OPERATIONS(FILL)
+    FILL(FILE_USE, , content, , )
+    ops->hold = ops->hold ?: pass_hold;
+    ops->release = ops->release ?: pass_release;
+    ops->check_writer = ops->check_writer ?: pass_check_writer;
     ops->destroy = ops->destroy ?: destroy;
     layer->fs.ops = ops;
     return &layer->fs;

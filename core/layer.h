@@ -11,7 +11,7 @@ struct layer {
 
 /* What a layer lets through unseen. It must have its own function for everything else. */
 enum layer_passes {
-    LAYER_PASSES_FILE_USE = 1 << 0,     /* reading, syncing, locking and closing; holding handles */
+    LAYER_PASSES_FILE_USE = 1 << 0,     /* read, sync, lock, close, content; holding handles */
     LAYER_PASSES_FILE_CHANGES = 1 << 1, /* write, fallocate, copy */
     LAYER_PASSES_QUESTIONS = 1 << 2,    /* what takes credentials or lists, and changes nothing */
     LAYER_PASSES_CHANGES = 1 << 3,      /* what takes credentials and may change something */
