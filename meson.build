@@ -10,7 +10,7 @@ add_project_arguments(
   '-D_GNU_SOURCE',
   '-DPVNFS_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral', '-Wstrict-prototypes',
-  '-Wmissing-prototypes', '-Wno-unused-parameter',
+  '-Wmissing-prototypes', '-Wno-unused-parameter', '-Wno-missing-field-initializers',
   '-fstack-protector-strong', '-fstack-clash-protection',
   # Coroutines switch stacks, which a hardware shadow stack would take for an attack.
   cc.get_supported_arguments('-fcf-protection=none'),
