@@ -352,6 +352,7 @@ static void rebase(struct device *device, struct ring *ring)
     queue->next_available = ring->base;
     queue->next_used = queue->published = used;
     ring->rebased = false;
+    ring->broken = false; /* if it broke before its first request, no index shows a reset */
 }
 
 static void make_nonblocking(int fd)
