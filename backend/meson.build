@@ -3,7 +3,7 @@ backend_deps = [proto]
 
 subdir('rpc')
 
-# subdir('nfs4')
+subdir('nfs4')
 
 subdir('nfs3')
 

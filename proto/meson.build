@@ -1,6 +1,6 @@
 proto_sources = files('control.c', 'fuse.c', 'virtq.c')
 
-proto_sources += files('rpc.c', 'xdr.c')
+proto_sources += files('nfs4_attrs.c', 'nfs4_reply.c', 'nfs4_request.c', 'rpc.c', 'xdr.c')
 
 proto_sources += files('nfs3_mount.c', 'nfs3_reply.c', 'nfs3_request.c')
 

@@ -125,6 +125,7 @@ enum nfs4_status {
 enum nfs4_attribute {
     ATTR_SUPPORTED = 0,
     ATTR_TYPE = 1,
+    ATTR_FH_EXPIRE_TYPE = 2,
     ATTR_CHANGE = 3,
     ATTR_SIZE = 4,
     ATTR_FSID = 8,
@@ -165,7 +166,8 @@ enum nfs4_attribute {
     (ATTR_BIT(FILES_FREE) | ATTR_BIT(FILES_TOTAL) | ATTR_BIT(MAXNAME) | ATTR_BIT(SPACE_AVAIL) |    \
      ATTR_BIT(SPACE_FREE) | ATTR_BIT(SPACE_TOTAL))
 #define NFS4_SERVER_ATTRS                                                                          \
-    (ATTR_BIT(SUPPORTED) | ATTR_BIT(LEASE_TIME) | ATTR_BIT(MAXREAD) | ATTR_BIT(MAXWRITE))
+    (ATTR_BIT(SUPPORTED) | ATTR_BIT(FH_EXPIRE_TYPE) | ATTR_BIT(LEASE_TIME) | ATTR_BIT(MAXREAD) |   \
+     ATTR_BIT(MAXWRITE))
 
 enum nfs4_type {
     NF4REG = 1,
@@ -192,7 +194,6 @@ enum nfs4_sequence_flag {
     NFS4_ALL_STATE_EXPIRED = 0x8,
     NFS4_SOME_STATE_EXPIRED = 0x10,
     NFS4_STATE_REVOKED = 0x20,
-    NFS4_RECLAIM_NEEDED = 0x100,
 };
 
 #define NFS4_ACCESS_READ 1

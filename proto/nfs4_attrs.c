@@ -171,6 +171,9 @@ static bool get_other_value(struct xdr_in *in, unsigned which, struct nfs4_attrs
     case ATTR_SUPPORTED:
         out->supported = nfs4_get_bitmap(in, true);
         break;
+    case ATTR_FH_EXPIRE_TYPE:
+        out->handles_expire = xdr_get_bool(in);
+        break;
     case ATTR_LEASE_TIME:
         out->lease_seconds = xdr_get_u32(in);
         break;

@@ -60,6 +60,7 @@ struct nfs4_attrs {
     uint64_t mounted_on;
     uint32_t lease_seconds;
     uint32_t error;
+    bool handles_expire;
 };
 
 /* `ids` may be NULL, which makes every name nobody. */

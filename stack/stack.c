@@ -11,7 +11,7 @@ static int open_version(const struct source *source, enum nfs_version version,
     if (version == NFS_VERSION_3)
         return nfs3_open(&source->nfs, options, out, error);
 
-    return error_set(error, -EPROTONOSUPPORT, "NFSv4 is not built");
+    return nfs4_open(&source->nfs, version == NFS_VERSION_4_1 ? 1 : 2, options, out, error);
 }
 
 static int open_nfs(const struct source *source, const struct backend_options *options,

@@ -1,0 +1,18 @@
+/* Byte-range locks. */
+#pragma once
+
+#include "backend/nfs4/state.h"
+
+YIELDS int nfs4_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock);
+YIELDS int nfs4_test_lock(struct fs *fs, struct fs_file *file, struct fs_lock *lock);
+
+/* Whether a lock taken through this file was lost, and has not been released since. */
+bool nfs4_lost_a_lock(const struct nfs4_file *file);
+
+/* Of the locks that hang on this file's open. Each fails only if it must be done again. */
+YIELDS int nfs4_reclaim_locks(struct nfs4_file *file);
+YIELDS int nfs4_check_locks(struct nfs4_file *file);
+YIELDS int nfs4_tidy_locks(struct nfs4_file *file);
+
+/* Frees the records that are left, without telling the server. */
+void nfs4_free_locks(struct nfs4 *nfs);
