@@ -3,7 +3,10 @@ fuzz_targets = {}
 
 fuzz_targets += {'source': [stack]}
 
-# fuzz_targets += {'virtq': ...}
+fuzz_targets += {'virtq': [proto]}
+
+fuzz_targets += {'fuse': [session, declare_dependency(sources: 'strict_fs.c',
+  link_args: '-Wl,--wrap=now_ns,--wrap=loop_now')]}
 
 # fuzz_targets += {'nfs4': ...}
 
