@@ -1,9 +1,9 @@
 /* The load generator. It runs the same code, on one thread, whatever the target. */
 #pragma once
 
-#include "bench/histogram.h"
 #include "bench/peer.h"
 #include "bench/target.h"
+#include "core/histogram.h"
 
 #include <signal.h>
 

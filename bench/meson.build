@@ -1,5 +1,5 @@
 bench_lib = static_library('bench',
-  'footprint.c', 'histogram.c', 'load.c', 'peer.c', 'pump.c', 'scratch.c', 'target_blk.c',
+  'footprint.c', 'load.c', 'peer.c', 'pump.c', 'scratch.c', 'target_blk.c',
   'target_direct.c', 'target_virtiofs.c',
   dependencies: [guest_driver, stack])
 bench = declare_dependency(link_with: bench_lib, dependencies: [guest_driver, stack])

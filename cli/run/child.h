@@ -1,8 +1,8 @@
 /* A program that `pvnfs run` starts. It ends with pvnfs, even if that is killed. */
 #pragma once
 
-#include "cli/run/words.h"
 #include "core/error.h"
+#include "core/words.h"
 
 #include <sys/types.h>
 

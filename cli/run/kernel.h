@@ -1,8 +1,8 @@
 /* The guest's kernel: found, or fetched into the user's cache. */
 #pragma once
 
-#include "cli/run/words.h"
 #include "core/error.h"
+#include "core/words.h"
 
 struct kernel {
     char *image;

@@ -1,8 +1,8 @@
 /* The command line of `pvnfs run`. */
 #pragma once
 
-#include "cli/run/words.h"
 #include "core/error.h"
+#include "core/words.h"
 
 #define RUN_SHARES_MAX 16
 

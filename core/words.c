@@ -1,4 +1,4 @@
-#include "cli/run/words.h"
+#include "core/words.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "bench/histogram.h"
+#include "core/histogram.h"
 
 #define STEPS (1U << HISTOGRAM_STEP_BITS)
 
