@@ -1,5 +1,7 @@
 #include "stack/stack.h"
 
+#include "stack/ids.h"
+#include "stack/orphans.h"
 #include "stack/readonly.h"
 
 #include <errno.h>
@@ -65,6 +67,12 @@ int stack_open(const struct source *source, const struct stack_options *options,
     int result = stack_open_backend(source, options, health, out, error);
     if (result < 0)
         return result;
+    if (!((*out)->features & FS_KEEPS_UNLINKED)) {
+        uint64_t expiry = options->readonly ? NEVER : ORPHANS_EXPIRE_AFTER;
+        *out = orphans_layer(*out,
+                             &(struct orphans_options){health->name, ORPHANS_RENEW_EVERY, expiry});
+    }
+    *out = ids_layer(*out, &options->ids);
     if (options->readonly)
         *out = readonly_layer(*out);
     return 0;

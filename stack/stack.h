@@ -4,12 +4,14 @@
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/health.h"
+#include "stack/id_map.h"
 #include "stack/source.h"
 
 struct stack_options {
     bool readonly;
     uint64_t nas_timeout; /* 0 waits for ever */
     size_t write_pool;    /* 0 takes the default */
+    struct id_options ids;
 };
 
 /*

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "core/fs.h"
+#include "stack/stack.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,6 +61,7 @@ struct client {
 };
 
 extern struct client first, second; /* two clients of the source */
+extern struct source source;
 extern struct fs_cred me;
 extern unsigned abilities;
 extern const char *server_directory;

@@ -1,6 +1,5 @@
 #include "core/log.h"
 #include "core/loop.h"
-#include "stack/stack.h"
 #include "tests/contract/contract.h"
 
 #include <getopt.h>
@@ -16,11 +15,11 @@ static const char usage[] =
     "  --except PATTERN leave these out\n";
 
 struct client first, second;
+struct source source;
 struct fs_cred me;
 unsigned abilities;
 const char *server_directory;
 
-static struct source source;
 static bool bare;
 
 static unsigned offered(void)
@@ -36,7 +35,7 @@ static int run_suites(void)
     static const struct suite *const suites[] = {
         &names_suite,  &attrs_suite,    &data_suite,        &listing_suite,
         &locks_suite,  &xattrs_suite,   &concurrency_suite, &credentials_suite,
-        &behind_suite, &unlinked_suite, &local_suite,
+        &behind_suite, &unlinked_suite, &local_suite,       &orphans_suite,
     };
     AUTO_FREE struct CMUnitTest *tests = NULL;
     size_t count = 0;

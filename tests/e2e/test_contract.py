@@ -43,6 +43,14 @@ def test_back_end(source):
     assert not list(source.directory.iterdir())
 
 
+@pytest.mark.parametrize("kind", ["nfs4.2", "nfs4.1", "nfs3"])
+def test_whole_stack(lab, kind):
+    source = lab.source(kind)
+    output = contract("--can", ABILITIES[kind], "--directory", source.directory, source.url)
+    assert_passed(output, "its_directories_can_be_removed", "an_orphan_passes_between_users")
+    assert not list(source.directory.iterdir())
+
+
 @pytest.mark.threads
 def test_local_on_disk(on_disk):
     assert_passed(contract("--can", ON_DISK, on_disk), "callers_at_once_keep_their_identities")
