@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 TOP = Path(__file__).resolve().parents[1]
 START_TIME = 30  # seconds for a daemon to listen
-ACCEPTS_CONNECTIONS = "00010000"  # in /proc/net/unix
+LISTENS = " 00010000 "  # the flag in /proc/net/unix
 
 Report = dict[str, Any]
 Word = str | Path
@@ -45,9 +45,9 @@ def verdict(met: bool) -> str:
 
 
 def listening(socket: Path) -> bool:
-    """Does not connect: virtiofsd serves only its first connection."""
+    """Does not connect: virtiofsd serves only its first connection. pvnfsd binds a longer name."""
     lines = Path("/proc/net/unix").read_text(errors="replace").splitlines()
-    return any(ACCEPTS_CONNECTIONS in line and line.endswith(f" {socket}") for line in lines)
+    return socket.exists() and any(f" {socket}" in line and LISTENS in line for line in lines)
 
 
 @contextmanager
