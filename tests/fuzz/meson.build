@@ -8,7 +8,7 @@ fuzz_targets += {'virtq': [proto]}
 fuzz_targets += {'fuse': [session, declare_dependency(sources: 'strict_fs.c',
   link_args: '-Wl,--wrap=now_ns,--wrap=loop_now')]}
 
-# fuzz_targets += {'nfs4': ...}
+fuzz_targets += {'nfs4': [proto]}
 
 fuzz_targets += {'nfs3': [proto]}
 
