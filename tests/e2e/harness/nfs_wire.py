@@ -6,7 +6,7 @@ from struct import pack, unpack_from
 
 DELAY = 10008  # NFS3ERR_JUKEBOX and NFS4ERR_DELAY
 LAST_FRAGMENT = 1 << 31
-SEQUENCE = 53
+NVERIFY, VERIFY, SEQUENCE = 17, 37, 53
 
 PROCEDURES = (
     *("NULL", "GETATTR", "SETATTR", "LOOKUP", "ACCESS", "READLINK", "READ", "WRITE", "CREATE"),
@@ -18,6 +18,7 @@ OPERATIONS = {
     **{12: "LOCK", 13: "LOCKT", 14: "LOCKU", 15: "LOOKUP", 18: "OPEN", 22: "PUTFH", 25: "READ"},
     **{26: "READDIR", 28: "REMOVE", 29: "RENAME", 31: "RESTOREFH", 32: "SAVEFH", 34: "SETATTR"},
     **{38: "WRITE", 42: "EXCHANGE_ID", 43: "CREATE_SESSION", 53: "SEQUENCE"},
+    **{21: "OPEN_DOWNGRADE", 45: "FREE_STATEID", 55: "TEST_STATEID", 57: "DESTROY_CLIENTID"},
     58: "RECLAIM_COMPLETE",
 }
 
@@ -109,6 +110,8 @@ class Call:
                 cursor.take(4 * cursor.number())
             elif self.name not in ("GETFH", "SAVEFH", "RESTOREFH"):
                 break
+        if self.name == "LOOKUP" and cursor.opaque() and cursor.number() in (NVERIFY, VERIFY):
+            self.name = "REMOVE"  # which first checks the type of its victim
         if self.name == "WRITE":
             cursor.take(16)
             self.write = Write(cursor.number(8), cursor.number() != 0, cursor.opaque())
