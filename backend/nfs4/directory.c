@@ -12,6 +12,7 @@
 
 enum {
     DOT_COUNT = 2,
+    RETRIES = 8,
     BRIEF_ENTRY_SIZE = 80, /* typical sizes in a reply */
     FULL_ENTRY_SIZE = 256,
 };
@@ -104,18 +105,16 @@ static int fetch_next(struct batch *batch)
 {
     uint64_t cookie = batch->cookie > DOT_COUNT ? batch->cookie : 0;
     int result = fetch(batch, cookie);
-    /* Names can be read where attributes cannot. */
-    if (result == -EACCES && batch->attrs == FULL_ATTRS) {
-        batch->attrs = BRIEF_ATTRS;
+    for (int tries = 0; result && tries < RETRIES; tries++) {
+        uint32_t status = batch->c.status;
+        if (status == NFS4ERR_ACCESS && batch->attrs == FULL_ATTRS)
+            batch->attrs = BRIEF_ATTRS; /* names can be read where attributes cannot */
+        else if (cookie && (status == NFS4ERR_NOT_SAME || status == NFS4ERR_BAD_COOKIE))
+            fetch(batch, 0); /* for the verifier, which some servers change with the directory */
+        else if (status != NFS4ERR_STALE) /* which ganesha also says of an entry that has gone */
+            break;
         result = fetch(batch, cookie);
     }
-    /* Some servers change the verifier whenever the directory changes. The top gives the new one.
-     */
-    for (int tries = 0;
-         tries < 8 && cookie &&
-         (batch->c.status == NFS4ERR_NOT_SAME || batch->c.status == NFS4ERR_BAD_COOKIE);
-         tries++)
-        result = fetch(batch, 0) ?: fetch(batch, cookie);
     return result;
 }
 
