@@ -4,3 +4,7 @@
 int command_check(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_mount(int argc, char **argv);
+int command_share(int argc, char **argv);
+int command_status(int argc, char **argv);
+int command_stats(int argc, char **argv);

@@ -14,6 +14,10 @@ static const struct command {
 } commands[] = {
     {"check", command_check, "tell whether a source will work, without writing to it"},
     {"run", command_run, "boot a throwaway guest on a share and run a command in it"},
+    {"mount", command_mount, "mount a source on the host"},
+    {"share", command_share, "add, remove and list a running daemon's shares"},
+    {"status", command_status, "show each share's state and waiting requests"},
+    {"stats", command_stats, "show each share's counters"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {NULL, NULL, NULL},
 };

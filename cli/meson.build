@@ -1,5 +1,8 @@
-cli_sources = files('main.c')
+cli_sources = files('control_client.c', 'daemon_program.c', 'main.c', 'report.c')
 cli_deps = [stack, jansson]
+
+cli_sources += files('mount.c', 'share.c', 'status.c')
+cli_deps += dependency('fuse3')
 
 cli_sources += files('check.c', 'check_probe.c')
 

@@ -60,6 +60,12 @@ void random_bytes(void *out, size_t size)
     }
 }
 
+bool path_is_within(const char *path, const char *directory)
+{
+    size_t length = strcmp(directory, "/") ? strlen(directory) : 0;
+    return !strncmp(path, directory, length) && (!path[length] || path[length] == '/');
+}
+
 void free_pointer(void *pointer)
 {
     free(*(void **)pointer);

@@ -32,6 +32,9 @@ char *must_printf(const char *format, ...) PRINTF(1, 2) __attribute__((returns_n
 
 void random_bytes(void *out, size_t size);
 
+/* Whether `path` is `directory` or lies below it. Both are as realpath(3) gives them. */
+bool path_is_within(const char *path, const char *directory);
+
 /* Scope-based cleanup: `AUTO_FREE char *p = ...;`, `AUTO_CLOSE int fd = ...;`. */
 void free_pointer(void *pointer);
 void close_fd(int *fd); /* does nothing if *fd is negative; leaves it -1 and errno as it was */

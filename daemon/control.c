@@ -1,9 +1,10 @@
 #include "daemon/control.h"
 
 #include "core/loop.h"
-#include "daemon/status.h"
+#include "daemon/commands/command.h"
 #include "proto/control.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -17,8 +18,7 @@ enum {
 
 struct client {
     struct list link;
-    struct control *control;
-    int socket;
+    struct command command;
 };
 
 static json_t *read_request(int socket, uint64_t deadline)
@@ -50,39 +50,36 @@ static void write_reply(int socket, const json_t *reply, uint64_t deadline)
     }
 }
 
-static bool is_owner(const struct client *client)
+static bool is_owner(int socket)
 {
     struct ucred peer;
     socklen_t size = sizeof(peer);
-    return getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == 0 || peer.uid == client->control->owner);
-}
-
-static json_t *answer(const struct client *client, const json_t *request)
-{
-    const struct control *control = client->control;
-    const char *command = json_string_value(json_object_get(request, "command"));
-
-    if (!is_owner(client))
-        return control_error("only the daemon's owner and root may use its control socket");
-    if (!command)
-        return control_error("a request is one line: a JSON object with a \"command\"");
-    if (!strcmp(command, "status"))
-        return status_report(control->worker, &control->options->share);
-    return control_error("the daemon does not know this command; it may be older than pvnfs");
+    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+           (peer.uid == 0 || peer.uid == geteuid());
 }
 
 static void serve_client(void *arg)
 {
     struct client *client = arg;
-    json_t *request = read_request(client->socket, now_ns() + CLIENT_TIME);
-    json_t *reply = answer(client, request);
+    struct command *command = &client->command;
+    json_t *request = read_request(command->socket, now_ns() + CLIENT_TIME);
 
-    write_reply(client->socket, reply, now_ns() + CLIENT_TIME);
-    json_decref(reply);
+    command->request = request;
+    command->reply = json_pack("{si}", "schema", CONTROL_SCHEMA);
+    int result = is_owner(command->socket)
+                     ? command_dispatch(command)
+                     : error_set(&command->error, -EACCES,
+                                 "only the daemon's owner and root may use its control socket");
+    if (result < 0) {
+        json_decref(command->reply);
+        command->reply = control_error(command->error.text, command->wrong_usage);
+    }
+    write_reply(command->socket, command->reply, now_ns() + CLIENT_TIME);
+
+    json_decref(command->reply);
     json_decref(request);
     list_remove(&client->link);
-    close_fd(&client->socket);
+    close_fd(&command->socket);
     free(client);
 }
 
@@ -95,30 +92,32 @@ static void accept_clients(void *arg)
             continue;
         }
         struct client *client = must_calloc(1, sizeof(*client));
-        *client = (struct client){.control = control, .socket = socket};
+        client->command.daemon = control->daemon;
+        client->command.socket = socket;
         list_append(&control->clients, &client->link);
         coro_group_spawn(&control->tasks, serve_client, client);
     }
 }
 
-int control_open(struct control *control, const struct options *options, struct error *error)
+void control_start(struct control *control, struct daemon *daemon)
 {
-    *control = (struct control){.options = options, .owner = geteuid(), .listener.fd = -1};
+    control->daemon = daemon;
     list_init(&control->clients);
-    if (!options->control_path)
-        return 0;
-    int result =
-        listener_open(&control->listener, options->control_path, "--control", NO_GROUP, error);
-    if (result == 0)
+    if (control->listener.fd >= 0)
         coro_group_spawn(&control->tasks, accept_clients, control);
-    return result;
+}
+
+void control_cancel_commands(struct control *control)
+{
+    list_for_each (struct client, client, &control->clients, link)
+        client->command.cancelled = true;
 }
 
 void control_close(struct control *control)
 {
     listener_interrupt(&control->listener);
     list_for_each (struct client, client, &control->clients, link)
-        shutdown(client->socket, SHUT_RDWR);
+        shutdown(client->command.socket, SHUT_RD);
     coro_group_wait(&control->tasks, "control clients to leave");
     listener_close(&control->listener);
 }

@@ -1,74 +1,122 @@
-/* pvnfsd. The main thread takes signals and control requests; a worker serves the share. */
-#include "core/log.h"
-#include "core/loop.h"
+/* pvnfsd. The main thread takes signals and control requests; workers serve the shares. */
 #include "core/timer.h"
+#include "daemon/config.h"
 #include "daemon/control.h"
 #include "daemon/vhost/library.h"
+#include "proto/control.h"
 
+#include <libgen.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-/* Beyond --stop-timeout: for reaching the source first, and for taking leave of it afterwards. */
+/* Beyond --stop-timeout: for a try to reach a source, or for taking leave of one. */
 #define STOP_MARGIN (10 * SECOND)
 
-struct daemon {
-    struct options options;
-    struct worker *worker;
+static const char usage[] =
+    "Usage: pvnfsd --socket-path SOCK --shared-dir SOURCE [OPTION...]\n"
+    "       pvnfsd --config FILE [--check-config] [OPTION...]\n"
+    "\n"
+    "Serves SOURCE to the virtiofs driver of a QEMU guest, and stays in the foreground. A SOURCE "
+    "is\n"
+    "nfs://HOST[:PORT]/PATH[?version=3|4|4.1|4.2][&mountport=N], HOST:/PATH or a directory.\n"
+    "With neither form, it reads " CONFIG_DEFAULT_PATH ". --version prints the version.\n";
+
+static struct program {
+    struct config config;
+    struct daemon daemon;
+    struct control control;
     int signal_fd;
     struct loop_op signal_op;
     struct timer last_resort;
-    struct waitq changed;
-    bool ended;
-};
+} program;
 
 static void exit_now(struct timer *timer)
 {
-    log_error("the worker thread is stuck; exiting without it, so writes that the guest had not "
-              "synced may be lost");
+    log_error("a worker thread is stuck; exiting without it, so writes that a guest had not synced "
+              "may be lost");
     _exit(EXIT_FAILURE);
+}
+
+static void begin_to_stop(void)
+{
+    if (!timer_running(&program.last_resort))
+        timer_start(&program.last_resort,
+                    loop_now() + program.config.options.stop_timeout + STOP_MARGIN);
+    daemon_ask_to_stop(&program.daemon);
 }
 
 static void signalled(struct loop_op *op, int result, unsigned flags)
 {
-    struct daemon *daemon = container_of(op, struct daemon, signal_op);
-    if (daemon->ended)
-        return;
-    worker_stop(daemon->worker);
-    timer_start(&daemon->last_resort, loop_now() + daemon->options.stop_timeout + STOP_MARGIN);
+    begin_to_stop();
 }
 
-static void worker_ended(void *arg)
+static void watch_signals(void)
 {
-    struct daemon *daemon = arg;
-    daemon->ended = true;
-    waitq_wake_all(&daemon->changed);
+    struct io_uring_sqe *sqe = loop_sqe();
+    program.signal_op.done = signalled;
+    program.last_resort.fire = exit_now;
+    io_uring_prep_poll_add(sqe, program.signal_fd, POLLIN);
+    loop_submit(sqe, &program.signal_op);
 }
 
-static int run(void *arg)
+/* The last of the sandbox goes up before the first socket does. */
+static bool open_to_the_world(void)
 {
-    struct daemon *daemon = arg;
-    struct control control;
+    const char *path = program.config.options.control_path;
     struct error error;
 
-    if (control_open(&control, &daemon->options, &error) < 0) {
+    int result = sandbox_filter_calls(&program.daemon.sandbox, &error);
+    if (result == 0 && path)
+        result = listener_open(&program.control.listener, path, "--control", NO_GROUP, &error);
+    if (result < 0)
         log_error("%s", error.text);
-        return EXIT_FAILURE;
+    return result == 0;
+}
+
+static bool add_shares(void)
+{
+    struct config *config = &program.config;
+    struct error error;
+
+    for (unsigned i = 0; i < config->share_count && !program.daemon.stopping; i++) {
+        struct share_options *options = config->shares[i];
+        config->shares[i] = NULL;
+        if (daemon_add_share(&program.daemon, options, config->options.config_path, &error) < 0) {
+            log_error("%s", error.text);
+            return false;
+        }
     }
-    daemon->worker = control.worker = worker_start(&daemon->options, worker_ended, daemon);
+    if (config->options.ready_fd >= 0 && write(config->options.ready_fd, "\n", 1) < 0)
+        return false;
+    close_fd(&config->options.ready_fd);
+    return true;
+}
 
-    struct io_uring_sqe *sqe = loop_sqe();
-    io_uring_prep_poll_add(sqe, daemon->signal_fd, POLLIN);
-    loop_submit(sqe, &daemon->signal_op);
-    while (!daemon->ended)
-        waitq_wait(&daemon->changed, "the worker to end");
+static int run(void *unused)
+{
+    struct daemon *daemon = &program.daemon;
 
-    timer_stop(&daemon->last_resort);
-    control_close(&control);
-    return worker_free(daemon->worker);
+    watch_signals();
+    bool started = daemon_start(daemon) && open_to_the_world();
+    control_start(&program.control, daemon);
+    started = started && add_shares();
+    while (started && !daemon->stopping)
+        waitq_wait(&daemon->changed, "a signal");
+
+    begin_to_stop();
+    control_cancel_commands(&program.control);
+    daemon_close_shares(daemon);
+    control_close(&program.control);
+    daemon_stop_workers(daemon);
+    timer_stop(&program.last_resort);
+    return started && !daemon->lost_writes ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 /* Before any thread starts, so that all inherit the mask. */
@@ -78,8 +126,8 @@ static int catch_signals(void)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGHUP);
     sigprocmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGHUP, SIG_IGN); /* a terminal that closes must not take the guests' storage with it */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
@@ -95,27 +143,94 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static int prepare(const struct options *options, struct error *error)
+/* /run is empty after every boot. A failure here shows when the socket is checked. */
+static void make_run_directory(const char *socket_path)
 {
-    int result = listener_check(options->share.socket_path, "--socket-path", error);
+    char standard[] = CONTROL_DEFAULT_PATH;
+    const char *directory = dirname(standard);
+    size_t length = strlen(directory);
+    if (!strncmp(socket_path, directory, length) && socket_path[length] == '/')
+        mkdir(directory, ACCESSPERMS & ~(S_IWGRP | S_IWOTH));
+}
+
+static int check_sockets(const struct config *config, struct error *error)
+{
+    int result = 0;
+    for (unsigned i = 0; result == 0 && i <= config->share_count; i++) {
+        bool control = i == config->share_count;
+        const char *path = control ? config->options.control_path : config->shares[i]->socket_path;
+        if (!path)
+            continue;
+        make_run_directory(path);
+        result = listener_check(path, control ? "--control" : "--socket-path", error);
+    }
+    return result;
+}
+
+/* The sandbox binds only threads that start after it, and the vhost library starts some. */
+static int prepare(struct error *error)
+{
+    struct config *config = &program.config;
+
+    program.daemon.options = &config->options;
+    program.control.listener.fd = -1;
+    program.signal_fd = catch_signals();
+    raise_descriptor_limit();
+
+    int result = check_sockets(config, error);
     if (result == 0)
         result = library_prepare(error);
+    if (result == 0)
+        result = sandbox_enter(&program.daemon.sandbox, config, error);
     if (result == 0)
         result = library_start(error);
     return result;
 }
 
-int main(int argc, char **argv)
+static int list_shares(const struct config *config)
 {
-    static struct daemon daemon = {.signal_op.done = signalled, .last_resort.fire = exit_now};
-    struct error error;
+    for (unsigned i = 0; i < config->share_count; i++) {
+        const struct share_options *share = config->shares[i];
+        char source[PATH_MAX], socket[PATH_MAX];
+        escape_text(source, sizeof(source), share->source_text);
+        escape_text(socket, sizeof(socket), share->socket_path);
+        printf("%s: %s on %s%s\n", share->name, source, socket,
+               share->stack.readonly ? ", read-only" : "");
+    }
+    return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
 
-    options_parse(argc, argv, &daemon.options);
-    daemon.signal_fd = catch_signals();
-    raise_descriptor_limit();
-    if (prepare(&daemon.options, &error) < 0) {
+static int serve(void)
+{
+    struct error error;
+    if (prepare(&error) < 0) {
         log_error("%s", error.text);
         return EXIT_FAILURE;
     }
-    return loop_run(&(struct loop_options){0}, run, &daemon);
+    return loop_run(&(struct loop_options){0, program.daemon.sandbox.restrict_ring}, run, NULL);
+}
+
+int main(int argc, char **argv)
+{
+    struct error error;
+
+    if (argc == 2 && !strcmp(argv[1], "--version")) {
+        puts("pvnfsd " PVNFS_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (argc >= 2 && (!strcmp(argv[argc - 1], "--help") || !strcmp(argv[1], "--help") ||
+                      !strcmp(argv[1], "-h"))) {
+        fputs(usage, stdout);
+        options_print_help();
+        return EXIT_SUCCESS;
+    }
+
+    int status = config_load(&program.config, argv + (argc > 0), &error);
+    log_level = program.config.options.log_level;
+    if (status)
+        log_error("%s", error.text);
+    else
+        status = program.config.options.check_config ? list_shares(&program.config) : serve();
+    config_free(&program.config);
+    return status;
 }

@@ -20,6 +20,9 @@ foreach name : ['numa', 'bsd', 'm']
 endforeach
 
 daemon_sources = files(
-  'control.c', 'listener.c', 'main.c', 'options.c', 'share.c', 'status.c', 'worker.c',
+  'config.c', 'config_file.c', 'control.c', 'daemon.c', 'host_mount.c', 'listener.c', 'main.c',
+  'options.c', 'share.c', 'worker.c',
+  'commands/command.c', 'commands/share.c', 'commands/status.c', 'commands/table.c',
+  'sandbox/calls.c', 'sandbox/paths.c', 'sandbox/privileges.c',
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
-daemon_deps = [session, stack, jansson, dpdk_deps]
+daemon_deps = [session, stack, jansson, dpdk_deps, dependency('inih'), dependency('libseccomp')]

@@ -5,11 +5,17 @@
 #include "core/parse.h"
 #include "daemon/listener.h"
 #include "daemon/vhost/relay.h"
+#include "proto/control.h"
 
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define UNSET NEVER
 #define DEFAULT_STOP_TIMEOUT (30 * SECOND)
@@ -19,10 +25,22 @@
 /* Each reads `text` into `field`, and returns NULL, or what it would have accepted. */
 typedef const char *reader(const char *text, void *field);
 
+/* The place of `text` among `words`, which ends with NULL; or -1. */
+static int find_word(const char *text, const char *const *words)
+{
+    for (int i = 0; words[i]; i++) {
+        if (!strcasecmp(text, words[i]))
+            return i;
+    }
+    return -1;
+}
+
 static const char *read_flag(const char *text, void *field)
 {
-    *(bool *)field = true;
-    return NULL;
+    int found = find_word(
+        text, (const char *[]){"no", "yes", "false", "true", "off", "on", "0", "1", NULL});
+    *(bool *)field = found % 2;
+    return found < 0 ? "yes or no" : NULL;
 }
 
 static const char *read_text(const char *text, void *field)
@@ -78,16 +96,6 @@ static const char *read_group(const char *text, void *field)
     return NULL;
 }
 
-/* The place of `text` among `words`, which ends with NULL; or -1. */
-static int find_word(const char *text, const char *const *words)
-{
-    for (int i = 0; words[i]; i++) {
-        if (!strcmp(text, words[i]))
-            return i;
-    }
-    return -1;
-}
-
 static const char *read_cache(const char *text, void *field)
 {
     int found = find_word(text, (const char *[]){"auto", "always", "never", NULL});
@@ -98,29 +106,79 @@ static const char *read_cache(const char *text, void *field)
 static const char *read_log_level(const char *text, void *field)
 {
     int found = find_word(text, (const char *[]){"error", "warn", "info", "debug", NULL});
-    if (found >= 0)
-        log_level = (enum log_level)found;
+    *(enum log_level *)field = (enum log_level)MAX(found, 0);
     return found < 0 ? "error, warn, info or debug" : NULL;
 }
 
-static const char *show_version(const char *text, void *field)
+static const char *read_sandbox(const char *text, void *field)
 {
-    puts("pvnfsd " PVNFS_VERSION);
-    exit(EXIT_SUCCESS);
+    int found = find_word(text, (const char *[]){"full", "strict", "none", NULL});
+    *(enum sandbox_mode *)field = (enum sandbox_mode)MAX(found, 0);
+    return found < 0 ? "full, strict or none" : NULL;
 }
 
-static reader show_help;
+static const char *read_workers(const char *text, void *field)
+{
+    uint64_t count;
+    if (!parse_number(text, 1, WORKERS_MAX, &count))
+        return "a number from 1 to 256";
+    *(unsigned *)field = (unsigned)count;
+    return NULL;
+}
+
+static const char *read_descriptor(const char *text, void *field)
+{
+    uint64_t fd;
+    if (!parse_number(text, STDERR_FILENO + 1, INT_MAX, &fd) ||
+        fcntl((int)fd, F_SETFD, FD_CLOEXEC) < 0)
+        return "an open descriptor above 2";
+    *(int *)field = (int)fd;
+    return NULL;
+}
+
+static const char *read_list(const char *text, void *field)
+{
+    words_add(field, text);
+    return NULL;
+}
+
+static const char *read_user(const char *text, void *field)
+{
+    const struct passwd *user = getpwnam(text);
+    struct run_as *out = field;
+    int count = ARRAY_LEN(out->groups);
+
+    if (!user)
+        return "the name of a user";
+    *out = (struct run_as){.given = true, .uid = user->pw_uid, .gid = user->pw_gid};
+    if (getgrouplist(text, out->gid, out->groups, &count) < 0)
+        return "a user who is in at most 64 groups";
+    out->group_count = (size_t)count;
+    return NULL;
+}
+
+enum trait {
+    IS_PATH = 1 << 0,   /* a relative one is made absolute */
+    IS_SOURCE = 1 << 1, /* likewise, if it is a directory */
+    REPEATS = 1 << 2,   /* a file may give it more than once */
+    NOT_IN_FILE = 1 << 3,
+    NO_DEFAULT = 1 << 4, /* each share needs its own */
+};
 
 #define AT(member) offsetof(struct options, member)
 
-static const struct flag {
-    const char *name, *value; /* `value` is NULL if it takes none */
+/* An option whose field lies in `share` is a share's; any other is the daemon's. */
+static const struct option_kind {
+    const char *name, *value; /* `value` is NULL for a switch */
     reader *read;
     size_t offset;
-    const char *help;
-} flags[] = {
-    {"socket-path", "SOCK", read_text, AT(share.socket_path), "the vhost-user socket for QEMU"},
-    {"shared-dir", "SOURCE", read_text, AT(share.source_text), "what to serve"},
+    const char *help; /* NULL for those that only pvnfs passes */
+    unsigned traits;  /* enum trait */
+} kinds[] = {
+    {"socket-path", "SOCK", read_text, AT(share.socket_path), "the vhost-user socket for QEMU",
+     IS_PATH | NO_DEFAULT},
+    {"shared-dir", "SOURCE", read_text, AT(share.source_text), "what to serve",
+     IS_SOURCE | NO_DEFAULT},
     {"socket-group", "GROUP", read_group, AT(share.socket_group), "lets this group use the socket"},
     {"tag", "TAG", read_tag, AT(share.tag), "offered to a VMM that asks; QEMU uses its own tag="},
     {"readonly", NULL, read_flag, AT(share.stack.readonly), "refuses every change"},
@@ -129,10 +187,9 @@ static const struct flag {
     {"anon-uid", "UID", id_read_anonymous, AT(share.stack.ids.users), "the anonymous user (65534)"},
     {"anon-gid", "GID", id_read_anonymous, AT(share.stack.ids.groups), "and group (65534)"},
     {"uid-map", "GUEST:SOURCE:COUNT", id_read_range, AT(share.stack.ids.users),
-     "maps a range of users; others cannot act; repeatable"},
+     "maps a range of users; others cannot act; repeatable", REPEATS},
     {"gid-map", "GUEST:SOURCE:COUNT", id_read_range, AT(share.stack.ids.groups),
-     "the same for groups"},
-    {"control", "SOCK", read_text, AT(control_path), "the socket for 'pvnfs status' (none)"},
+     "the same for groups", REPEATS},
     {"cache", "MODE", read_cache, AT(share.session.cache),
      "the guest's caching: auto, always or never (auto)"},
     {"attr-timeout", "SECONDS", read_seconds, AT(share.session.attr_timeout),
@@ -142,99 +199,219 @@ static const struct flag {
     {"local-locks", NULL, read_flag, AT(share.session.local_locks), "keeps locks inside the guest"},
     {"nas-timeout", "SECONDS", read_seconds, AT(share.stack.nas_timeout),
      "gives EIO after so long an outage (0: never)"},
-    {"stop-timeout", "SECONDS", read_seconds, AT(stop_timeout),
-     "how long SIGTERM waits for the NAS (30)"},
     {"write-pool", "SIZE", read_write_pool, AT(share.stack.write_pool),
      "memory for writes that are not yet stable (16M)"},
     {"max-inodes", "N", read_limit, AT(share.session.max_inodes),
      "that the guest may remember (16777216)"},
     {"max-open-files", "N", read_limit, AT(share.session.max_open_files),
      "that it may have open (65536)"},
+    {"fuse-fd", "FD", read_descriptor, AT(share.fuse_fd), NULL, NOT_IN_FILE},
+
+    {"config", "FILE", read_text, AT(config_path), "serves the shares in this file", NOT_IN_FILE},
+    {"check-config", NULL, read_flag, AT(check_config), "only reads the file, and lists its shares",
+     NOT_IN_FILE},
+    {"control", "SOCK", read_text, AT(control_path),
+     "the socket for pvnfs (with a file: " CONTROL_DEFAULT_PATH ")", IS_PATH},
+    {"workers", "N", read_workers, AT(workers),
+     "threads to spread shares over (with a file: one a core, up to 16)"},
     {"poll-us", "N", read_poll, AT(poll_ns), "the longest to poll before sleeping (50; 0: never)"},
-    {"log-level", "LEVEL", read_log_level, 0, "error, warn, info or debug (info)"},
-    {"help", NULL, show_help, 0, "prints this"},
-    {"version", NULL, show_version, 0, "prints the version"},
+    {"stop-timeout", "SECONDS", read_seconds, AT(stop_timeout),
+     "how long SIGTERM waits for the NAS (30)"},
+    {"user", "NAME", read_user, AT(run_as), "becomes this user once started"},
+    {"allow-path", "DIR", read_list, AT(allowed_paths),
+     "a directory for shares that are added later", IS_PATH | REPEATS},
+    {"sandbox", "MODE", read_sandbox, AT(sandbox), "full, strict or none (full)"},
+    {"log-level", "LEVEL", read_log_level, AT(log_level), "error, warn, info or debug (info)"},
+    {"ready-fd", "FD", read_descriptor, AT(ready_fd), NULL, NOT_IN_FILE},
 };
 
-static const char *show_help(const char *text, void *field)
+static bool is_for_share(const struct option_kind *kind)
 {
-    puts(
-        "Usage: pvnfsd --socket-path SOCK --shared-dir SOURCE [OPTIONS]\n\n"
-        "Serves SOURCE to the virtiofs driver of a QEMU guest. A SOURCE is\n"
-        "nfs://HOST[:PORT]/PATH[?version=3|4|4.1|4.2][&mountport=N], HOST:/PATH or a directory.\n");
-    for (const struct flag *flag = flags; flag < flags + ARRAY_LEN(flags); flag++) {
-        int width = printf("  --%s %s", flag->name, flag->value ?: "");
-        printf("%*s%s\n", MAX(30 - width, 1), "", flag->help);
-    }
-    exit(EXIT_SUCCESS);
+    return kind->offset - AT(share) < sizeof(struct share_options);
 }
 
-#define usage_error(...) (log_error(__VA_ARGS__), exit(EXIT_USAGE))
+void options_print_help(void)
+{
+    for (int for_share = 1; for_share >= 0; for_share--) {
+        printf("\nOptions of %s:\n", for_share ? "a share" : "the daemon");
+        for (const struct option_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
+            if (!kind->help || is_for_share(kind) != for_share)
+                continue;
+            int width = printf("  --%s %s", kind->name, kind->value ?: "");
+            printf("%*s%s\n", MAX(30 - width, 1), "", kind->help);
+        }
+    }
+}
 
 /* Names must be whole: an abbreviation that works today could clash with a later option. */
-static const struct flag *find_flag(const char *word)
+static const struct option_kind *find_kind(const char *name, size_t length)
 {
-    size_t length = strcspn(word, "=");
-    for (const struct flag *flag = flags; flag < flags + ARRAY_LEN(flags); flag++) {
-        if (length == 2 + strlen(flag->name) && !strncmp(word, "--", 2) &&
-            !strncmp(word + 2, flag->name, length - 2))
-            return flag;
+    for (const struct option_kind *kind = kinds; kind < kinds + ARRAY_LEN(kinds); kind++) {
+        if (length == strlen(kind->name) && !strncmp(name, kind->name, length))
+            return kind;
     }
-    usage_error("unknown %s '%s'; 'pvnfsd --help' lists the options",
-                *word == '-' ? "option" : "argument", word);
+    return NULL;
 }
 
-static void read_flags(char **words, struct options *out)
+static bool is_relative_path(const struct option_kind *kind, const char *value)
+{
+    struct source source;
+    struct error error;
+    if (!*value || *value == '/')
+        return false;
+    return (kind->traits & IS_PATH) ||
+           ((kind->traits & IS_SOURCE) && source_parse(value, &source, &error) == 0 &&
+            source.kind == SOURCE_LOCAL);
+}
+
+static int set(struct options *options, const struct option_kind *kind, const char *value,
+               const char *directory, struct error *error)
+{
+    struct words *strings = &options->share.strings;
+    if (directory && is_relative_path(kind, value))
+        words_printf(strings, "%s/%s", directory, value);
+    else
+        words_add(strings, value);
+
+    const char *wanted =
+        kind->read(strings->at[strings->count - 1], (char *)options + kind->offset);
+    return wanted ? error_set(error, -EINVAL, "%s cannot be '%.200s'; give %s", kind->name, value,
+                              wanted)
+                  : 0;
+}
+
+int options_set_key(struct options *options, enum option_scope scope, const char *key,
+                    const char *value, const char *directory, struct error *error)
+{
+    const struct option_kind *kind = find_kind(key, strlen(key));
+    if (!kind || (kind->traits & NOT_IN_FILE))
+        return error_set(error, -EINVAL,
+                         "unknown key '%.100s'; the keys are the options in 'pvnfsd --help'", key);
+    if (scope == SCOPE_SHARE && !is_for_share(kind))
+        return error_set(error, -EINVAL, "%s belongs under [daemon]", key);
+    if (scope == SCOPE_DAEMON && (kind->traits & NO_DEFAULT))
+        return error_set(error, -EINVAL, "%s belongs under a [share NAME]", key);
+    return set(options, kind, value, directory, error);
+}
+
+bool option_repeats(const char *key)
+{
+    const struct option_kind *kind = find_kind(key, strlen(key));
+    return kind && (kind->traits & REPEATS);
+}
+
+int options_set_words(struct options *options, enum option_scope scope, char *const *words,
+                      const char *directory, struct error *error)
 {
     while (*words) {
-        const char *word = strcmp(*words, "-h") ? *words : "--help";
-        const struct flag *flag = find_flag(word);
-        const char *equals = strchr(word, '='), *value = equals ? equals + 1 : NULL;
+        const char *word = *words++, *equals = strchr(word, '=');
+        const struct option_kind *kind =
+            strncmp(word, "--", 2) ? NULL : find_kind(word + 2, strcspn(word, "=") - 2);
+        if (!kind)
+            return error_set(error, -EINVAL,
+                             "unknown %s '%.100s'; 'pvnfsd --help' lists the options",
+                             *word == '-' ? "option" : "argument", word);
+        if (scope == SCOPE_SHARE && (!is_for_share(kind) || (kind->traits & NOT_IN_FILE)))
+            return error_set(error, -EINVAL, "--%s is an option of the daemon, not of a share",
+                             kind->name);
+        if (scope == SCOPE_DAEMON && is_for_share(kind))
+            return error_set(error, -EINVAL,
+                             "--%s is an option of a share; put it in the configuration file",
+                             kind->name);
 
-        words++;
-        if (!flag->value && value)
-            usage_error("--%s takes no value", flag->name);
-        if (flag->value && !value && !(value = *words++))
-            usage_error("--%s needs a value, %s", flag->name, flag->value);
-        const char *wanted = flag->read(value, (char *)out + flag->offset);
-        if (wanted)
-            usage_error("--%s cannot be '%s'; give %s", flag->name, value, wanted);
+        const char *value = equals ? equals + 1 : kind->value ? *words++ : "yes";
+        if (!value)
+            return error_set(error, -EINVAL, "--%s needs a value, %s", kind->name, kind->value);
+        if (set(options, kind, value, directory, error) < 0)
+            return error_set(error, -EINVAL, "--%s", error->text);
     }
+    return 0;
+}
+
+void options_init(struct options *options)
+{
+    *options = (struct options){
+        .poll_ns = LOOP_DEFAULT_POLL,
+        .stop_timeout = DEFAULT_STOP_TIMEOUT,
+        .log_level = LOG_LEVEL_INFO,
+        .ready_fd = -1,
+        .share.socket_group = NO_GROUP,
+        .share.fuse_fd = -1,
+        .share.session =
+            {
+                .attr_timeout = UNSET,
+                .negative_timeout = UNSET,
+                .max_inodes = SESSION_DEFAULT_MAX_INODES,
+                .max_open_files = SESSION_DEFAULT_MAX_OPEN_FILES,
+            },
+    };
+}
+
+void options_free(struct options *options)
+{
+    words_free(&options->allowed_paths);
+    words_free(&options->share.strings);
+}
+
+void options_begin_share(const struct options *daemon, struct options *draft)
+{
+    options_init(draft);
+    if (daemon->config_path)
+        draft->share = daemon->share;
+    draft->share.strings = (struct words){0};
 }
 
 static void set_cache_times(struct session_options *session)
 {
-    static const uint64_t day = 24 * (3600 * SECOND);
+    static const uint64_t times[] = {[GUEST_CACHE_AUTO] = SECOND,
+                                     [GUEST_CACHE_ALWAYS] = 24 * (3600 * SECOND),
+                                     [GUEST_CACHE_NEVER] = 0};
     if (session->attr_timeout == UNSET)
-        session->attr_timeout = session->cache == GUEST_CACHE_ALWAYS ? day
-                                : session->cache == GUEST_CACHE_AUTO ? SECOND
-                                                                     : 0;
+        session->attr_timeout = times[session->cache];
     if (session->negative_timeout == UNSET)
         session->negative_timeout =
             session->cache == GUEST_CACHE_ALWAYS ? session->attr_timeout : 0;
 }
 
-void options_parse(int argc, char **argv, struct options *out)
+static bool is_share_name(const char *name)
 {
-    struct share_options *share = &out->share;
-    struct error error;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < length; i++) {
+        if (!isalnum((unsigned char)name[i]) && (!i || !strchr("._-", name[i])))
+            return false;
+    }
+    return length && length <= SHARE_NAME_MAX;
+}
 
-    *out = (struct options){.poll_ns = LOOP_DEFAULT_POLL, .stop_timeout = DEFAULT_STOP_TIMEOUT};
-    share->name = "default";
-    share->socket_group = NO_GROUP;
-    share->session = (struct session_options){
-        .attr_timeout = UNSET,
-        .negative_timeout = UNSET,
-        .max_inodes = SESSION_DEFAULT_MAX_INODES,
-        .max_open_files = SESSION_DEFAULT_MAX_OPEN_FILES,
-    };
-    read_flags(argv + (argc > 0), out);
+int options_finish_share(struct options *draft, const char *name, struct share_options **out,
+                         struct error *error)
+{
+    struct share_options *share = &draft->share;
 
-    if (!share->source_text || !share->socket_path)
-        usage_error(
-            "give both --socket-path SOCK and --shared-dir SOURCE; 'pvnfsd --help' says more");
-    if (source_parse(share->source_text, &share->source, &error) < 0)
-        usage_error("%s", error.text);
-    share->session.name = share->source_text;
+    if (!is_share_name(name))
+        return error_set(error, -EINVAL,
+                         "'%.100s' cannot name a share; use up to %d letters, digits, dots, dashes "
+                         "and underscores, starting with a letter or digit",
+                         name, SHARE_NAME_MAX);
+    if (!share->source_text || (!share->socket_path && share->fuse_fd < 0))
+        return error_set(error, -EINVAL, "share %s needs a %s", name,
+                         share->source_text ? "socket-path" : "source");
+    int result = source_parse(share->source_text, &share->source, error);
+    if (result < 0)
+        return result;
+
+    words_add(&share->strings, name);
+    share->name = share->session.name = share->strings.at[share->strings.count - 1];
     set_cache_times(&share->session);
+    *out = must_calloc(1, sizeof(**out));
+    **out = *share;
+    share->strings = (struct words){0};
+    return 0;
+}
+
+void share_options_free(struct share_options *options)
+{
+    if (options)
+        words_free(&options->strings);
+    free(options);
 }

@@ -1,23 +1,22 @@
-/* A thread with one event loop, which serves a share. These functions run on the main loop. */
+/* A thread with one event loop, on which shares run. These functions run on the main loop. */
 #pragma once
 
-#include "daemon/options.h"
-#include "daemon/share.h"
+#include "core/loop.h"
 
 struct worker;
 
-/* `ended` runs on the caller's loop when the worker has stopped, asked or not. */
-struct worker *worker_start(const struct options *options, void (*ended)(void *arg), void *arg);
+/* NULL, with the reason logged, if its loop cannot start. */
+YIELDS struct worker *worker_start(const struct loop_options *options);
 
-/* Asks it to close its share and stop. */
-void worker_stop(struct worker *worker);
+/* Nothing may be left on it. */
+YIELDS void worker_stop(struct worker *worker);
 
-/* After `ended`. Returns the exit status. */
-int worker_free(struct worker *worker);
+/* Runs `call` in a coroutine on the worker, and waits for it. Calls begin in the order made. */
+YIELDS void worker_call(struct worker *worker, void (*call)(void *arg), void *arg);
 
 /*
- * Runs `visit` on the worker's thread, where it must not yield, and returns its result; or NULL if
- * the worker has not got to it by `deadline`. A result that comes late is passed to `discard`.
+ * The same for `run`, but gives up at `deadline` and returns false. `arg` then belongs to the call,
+ * and is passed to `discard` on the main loop if that ever ends.
  */
-YIELDS void *worker_visit(struct worker *worker, void *(*visit)(struct share *share),
-                          void (*discard)(void *result), uint64_t deadline);
+YIELDS bool worker_call_until(struct worker *worker, void (*run)(void *arg), void *arg,
+                              void (*discard)(void *arg), uint64_t deadline);

@@ -10,9 +10,10 @@ char *control_encode(const json_t *message)
     return must_printf("%s\n", text ?: "{}");
 }
 
-json_t *control_error(const char *text)
+json_t *control_error(const char *text, bool wrong_usage)
 {
-    return json_pack("{si so}", "schema", CONTROL_SCHEMA, "error", control_text(text));
+    return json_pack("{si so sb}", "schema", CONTROL_SCHEMA, "error", control_text(text),
+                     "wrong_usage", wrong_usage);
 }
 
 json_t *control_text(const char *text)

@@ -1,19 +1,22 @@
 /*
- * Control messages. A client connects, sends one request and reads one reply, each a JSON object on
- * one line. A request has a "command". A reply has "schema", and "error" if the request failed.
+ * Control messages, each a JSON object on one line. A client connects and sends one request, which
+ * has a "command". It reads any number of lines that have "progress", and then the reply. That has
+ * "schema", and "error" if the request failed, with "wrong_usage" if the user's words were at
+ * fault.
  */
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 
 #define CONTROL_SCHEMA 1
 #define CONTROL_DEFAULT_PATH "/run/pvnfs/control.sock"
-#define CONTROL_REQUEST_MAX 8192
+#define CONTROL_REQUEST_MAX 32768
 
 /* The message and its newline. The caller frees it. */
 char *control_encode(const json_t *message);
 
-json_t *control_error(const char *text);
+json_t *control_error(const char *text, bool wrong_usage);
 
 /* A JSON string for any bytes, escaped as in the log. */
 json_t *control_text(const char *text);

@@ -1,5 +1,7 @@
 #include "cli/run/share.h"
 
+#include "cli/daemon_program.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,23 +10,6 @@
 #include <unistd.h>
 
 #define RETRY_PAUSE (5 * MILLISECOND)
-
-/* The one beside this program matches it; otherwise PATH decides. */
-static char *daemon_program(void)
-{
-    const char *chosen = getenv("PVNFS_DAEMON");
-    if (chosen && *chosen)
-        return must_strdup(chosen);
-
-    AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
-    if (self) {
-        char *beside = must_printf("%.*s/pvnfsd", (int)(strrchr(self, '/') - self), self);
-        if (access(beside, X_OK) == 0)
-            return beside;
-        free(beside);
-    }
-    return must_strdup("pvnfsd");
-}
 
 int share_start(struct share *share, const char *source, const char *path,
                 const struct words *arguments, bool live, struct error *error)

@@ -1,6 +1,7 @@
 /* What the files of this folder share. */
 #pragma once
 
+#include "core/histogram.h"
 #include "core/sync.h"
 #include "daemon/fuse/files.h"
 #include "daemon/fuse/inode_numbers.h"
@@ -13,9 +14,12 @@
 #define RETRIES_TRACKED 128
 
 struct session {
-    struct fs *fs;
+    struct fs *fs; /* NULL until the source has been reached */
+    struct waitq attached;
+    bool closing;
     struct session_options options;
     struct session_counters counters;
+    struct histogram latency;
 
     bool mounted;
     struct coro_mutex mounting; /* held while a mount begins or ends */

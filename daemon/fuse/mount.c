@@ -72,6 +72,11 @@ int serve_init(struct request *request)
         return -EPROTO;
     }
 
+    while (!session->fs && !session->closing)
+        waitq_wait(&session->attached, "the source to be reached");
+    if (session->closing)
+        return -EIO;
+
     coro_mutex_lock(&session->mounting, "the last mount to end");
     end_mount(session);
     session->mounted = true;

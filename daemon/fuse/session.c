@@ -150,6 +150,8 @@ void session_serve(struct session *session, struct request *request, struct fuse
 
     session->counters.requests++;
     session->counters.errors += is_failure(result);
+    if (header->opcode != FUSE_SETLKW)
+        histogram_add(&session->latency, now_ns() - request->started);
     if (result == -ESTALE)
         expect_retry(session, header->pid);
     *reply = (struct fuse_out_header){.unique = header->unique, .error = MIN(result, 0)};
@@ -157,8 +159,17 @@ void session_serve(struct session *session, struct request *request, struct fuse
         reply->len = (uint32_t)(sizeof(*reply) + (size_t)MAX(result, 0));
 }
 
-int session_new(struct fs *fs, const struct session_options *options, struct session **out,
-                struct error *error)
+struct session *session_new(const struct session_options *options)
+{
+    struct session *session = must_calloc(1, sizeof(*session));
+    session->options = *options;
+    session->files.limit = options->max_open_files;
+    list_init(&session->requests);
+    list_init(&session->lock_waits);
+    return session;
+}
+
+int session_attach(struct session *session, struct fs *fs, struct error *error)
 {
     struct fs_cred cred;
     struct fs_entry root;
@@ -166,39 +177,34 @@ int session_new(struct fs *fs, const struct session_options *options, struct ses
     fs_cred_of_process(&cred);
     int result = fs->ops->root(fs, &cred, &root);
     if (result < 0)
-        return error_set(error, result, "%s: cannot read the top directory: %s", options->name,
+        return error_set(error, result, "cannot read the source's top directory: %s",
                          strerror(-result));
-
-    struct session *session = must_calloc(1, sizeof(*session));
-    if (nodes_init(&session->nodes, fs, &root, options->max_inodes) < 0) {
-        free(session);
+    if (nodes_init(&session->nodes, fs, &root, session->options.max_inodes) < 0)
         return error_set(error, -ENOMEM, "cannot reserve memory for %u inodes; lower --max-inodes",
-                         options->max_inodes);
-    }
+                         session->options.max_inodes);
     session->fs = fs;
-    session->options = *options;
-    session->files.limit = options->max_open_files;
     session->inode_numbers.root_fsid = root.attr.fsid;
-    list_init(&session->requests);
-    list_init(&session->lock_waits);
-    *out = session;
+    waitq_wake_all(&session->attached);
     return 0;
 }
 
 void session_begin_closing(struct session *session)
 {
+    session->closing = true;
     session->lost_write = 0;
+    waitq_wake_all(&session->attached);
 }
 
 int session_free(struct session *session)
 {
+    int result = 0;
+
     session_reset(session);
     coro_group_wait(&session->resets, "the guest's files to close");
-    int result = FS(session, syncfs);
-    if (result == 0)
-        result = session->lost_write;
-
-    nodes_destroy(&session->nodes);
+    if (session->fs) {
+        result = FS(session, syncfs) ?: session->lost_write;
+        nodes_destroy(&session->nodes);
+    }
     files_destroy(&session->files);
     lock_table_destroy(&session->locks);
     inode_numbers_destroy(&session->inode_numbers);
@@ -209,6 +215,8 @@ int session_free(struct session *session)
 struct session_counters session_counters(const struct session *session)
 {
     struct session_counters counters = session->counters;
+    counters.latency_p50 = histogram_percentile(&session->latency, 50);
+    counters.latency_p99 = histogram_percentile(&session->latency, 99);
     counters.inodes = session->nodes.count;
     counters.open_files = session->files.count;
     counters.locks = (uint32_t)session->locks.ranges.count;

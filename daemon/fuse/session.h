@@ -55,6 +55,8 @@ struct request {
 struct session_counters {
     uint64_t requests, errors;
     uint64_t read_bytes, write_bytes;
+    uint64_t latency_p50,
+        latency_p99; /* from taking a request to its reply, waits for locks aside */
     uint32_t inodes, open_files, locks;
     bool mounted;
 };
@@ -66,9 +68,11 @@ struct request_report {
     bool for_lock; /* a wait that may be long with nothing wrong */
 };
 
-/* `fs` outlives the session. */
-YIELDS int session_new(struct fs *fs, const struct session_options *options, struct session **out,
-                       struct error *error);
+/* Until it has a file system, a mount waits. */
+struct session *session_new(const struct session_options *options);
+
+/* `fs` outlives the session. After a failure, it may be called again. */
+YIELDS int session_attach(struct session *session, struct fs *fs, struct error *error);
 
 /*
  * Serves one request, in a coroutine of its own. Fills the reply's header, whose `len` is 0 if
@@ -80,7 +84,7 @@ YIELDS void session_serve(struct session *session, struct request *request,
 /* The guest is gone. Its files are closed and its locks released as soon as its requests end. */
 void session_reset(struct session *session);
 
-/* The share is about to stop: from here on, remember writes that are lost, for session_free. */
+/* The share is about to stop: refuses mounts, and remembers lost writes for session_free. */
 void session_begin_closing(struct session *session);
 
 /*

@@ -206,7 +206,8 @@ static void play(void *arg)
     struct fs *fs = strict_fs_new(&run->mood);
     struct error error;
 
-    if (session_new(fs, &options, &run->session, &error) < 0)
+    run->session = session_new(&options);
+    if (session_attach(run->session, fs, &error) < 0)
         abort();
     mount_share(run);
     for (unsigned i = 0; i < REQUESTS_MAX && run->input.size; i++)

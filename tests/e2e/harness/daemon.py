@@ -17,7 +17,7 @@ class Daemon:
         self.control = directory / "control.sock"
         self.log_path = directory / "log"
         command = [PVNFSD, "--socket-path", self.socket, "--shared-dir", url]
-        command += ["--control", self.control, *options]
+        command += ["--control", self.control, "--sandbox", "strict", *options]
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **popen_options

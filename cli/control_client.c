@@ -1,0 +1,148 @@
+#include "cli/control_client.h"
+
+#include "core/error.h"
+#include "core/log.h"
+#include "proto/control.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+bool control_parse(int argc, char **argv, struct control_arguments *out)
+{
+    const char *from_environment = getenv("PVNFS_CONTROL");
+
+    *out = (struct control_arguments){
+        .socket = from_environment && *from_environment ? from_environment : CONTROL_DEFAULT_PATH};
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "--control"))
+            out->socket = ++i < argc ? argv[i] : "";
+        else if (!strncmp(argv[i], "--control=", strlen("--control=")))
+            out->socket = strchr(argv[i], '=') + 1;
+        else if (!strcmp(argv[i], "--json"))
+            out->json = true;
+        else if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h"))
+            out->help = true;
+        else
+            words_add(&out->rest, argv[i]);
+    }
+    if (!*out->socket)
+        log_error("--control needs the path of a socket");
+    return *out->socket;
+}
+
+bool control_take_switch(struct control_arguments *arguments, const char *name)
+{
+    struct words others = {0};
+    bool found = words_contain(&arguments->rest, name);
+
+    for (size_t i = 0; i < arguments->rest.count; i++) {
+        if (strcmp(arguments->rest.at[i], name) != 0)
+            words_add(&others, arguments->rest.at[i]);
+    }
+    words_free(&arguments->rest);
+    arguments->rest = others;
+    return found;
+}
+
+bool control_expect(const struct control_arguments *arguments, size_t least, size_t most,
+                    const char *command)
+{
+    const struct words *rest = &arguments->rest;
+    for (size_t i = 0; i < rest->count; i++) {
+        if (rest->at[i][0] == '-' || i >= most) {
+            log_error("unexpected '%s'; see 'pvnfs %s --help'", rest->at[i], command);
+            return false;
+        }
+    }
+    if (rest->count < least)
+        log_error("too few arguments; see 'pvnfs %s --help'", command);
+    return rest->count >= least;
+}
+
+static int connect_to(const char *path, uint64_t patience)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct timeval limit = {.tv_sec = patience == NEVER ? 0 : (time_t)(patience / SECOND)};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+    if ((size_t)snprintf(address.sun_path, sizeof(address.sun_path), "%s", path) >=
+        sizeof(address.sun_path))
+        errno = ENAMETOOLONG;
+    else if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+        return fd;
+    log_error("cannot reach the daemon at %s: %s; %s", path, strerror(errno),
+              errno == EACCES ? "only its owner and root may use that socket"
+                              : "is pvnfsd running with --config, or with --control at that path?");
+    close_fd(&fd);
+    return -1;
+}
+
+/* On a terminal each line of progress replaces the last. */
+static json_t *read_reply(FILE *stream)
+{
+    AUTO_FREE char *line = NULL;
+    size_t room = 0;
+    bool terminal = isatty(STDERR_FILENO), shown = false;
+    json_t *message = NULL;
+
+    while (getline(&line, &room, stream) > 0 && (message = json_loads(line, 0, NULL))) {
+        const char *progress = json_string_value(json_object_get(message, "progress"));
+        if (!progress)
+            break;
+        fprintf(stderr, terminal ? "\r%s\033[K" : "%s\n", progress);
+        shown = true;
+        json_decref(message);
+        message = NULL;
+    }
+    if (shown && terminal)
+        fputs("\r\033[K", stderr);
+    return message;
+}
+
+static json_t *exchange(const char *socket, const char *line, uint64_t patience)
+{
+    int fd = connect_to(socket, patience);
+    FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!stream)
+        return NULL;
+
+    errno = 0;
+    json_t *reply = send(fd, line, strlen(line), MSG_NOSIGNAL) < 0 ? NULL : read_reply(stream);
+    if (!reply)
+        log_error(errno == EAGAIN
+                      ? "the daemon at %s does not answer; it may be stopped"
+                      : "the daemon at %s hung up without an answer; is that its control socket?",
+                  socket);
+    fclose(stream);
+    return reply;
+}
+
+int control_call(const char *socket, json_t *request, uint64_t patience, json_t **reply)
+{
+    AUTO_FREE char *line = request ? control_encode(request) : NULL;
+
+    json_decref(request);
+    *reply = NULL;
+    if (!line || strlen(line) > CONTROL_REQUEST_MAX) {
+        log_error("the arguments must be UTF-8, and at most %d bytes in all", CONTROL_REQUEST_MAX);
+        return EXIT_USAGE;
+    }
+    json_t *answer = exchange(socket, line, patience);
+    const char *error = json_string_value(json_object_get(answer, "error"));
+    if (answer && !error) {
+        *reply = answer;
+        return EXIT_SUCCESS;
+    }
+    if (error)
+        log_error("%s", error);
+    int status = json_is_true(json_object_get(answer, "wrong_usage")) ? EXIT_USAGE : EXIT_FAILURE;
+    json_decref(answer);
+    return status;
+}

@@ -1,0 +1,108 @@
+/* `pvnfs share`: the shares of a running daemon. */
+#include "cli/commands.h"
+#include "cli/control_client.h"
+#include "cli/report.h"
+#include "core/error.h"
+#include "core/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: pvnfs share add NAME SOURCE --socket-path SOCK [SHARE OPTION...]\n"
+    "       pvnfs share remove NAME [--force]\n"
+    "       pvnfs share list [--json]\n"
+    "\n"
+    "Changes what a running daemon serves; its configuration file stays as it is. 'add' returns\n"
+    "once the source has been reached, and takes the share options of 'pvnfsd --help'. 'remove'\n"
+    "makes pending writes stable, and deletes no file.\n"
+    "\n" CONTROL_USAGE
+    "  --force         remove a share that a guest is using, which then hangs\n" JSON_USAGE;
+
+static int call(const struct control_arguments *arguments, json_t *request)
+{
+    json_t *reply;
+    int status = control_call(arguments->socket, request, NEVER, &reply);
+    if (reply && arguments->json)
+        print_json(reply);
+    json_decref(reply);
+    return finish_report(status);
+}
+
+static int add(struct control_arguments *arguments)
+{
+    const struct words *rest = &arguments->rest;
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+
+    if (rest->count < 3 || rest->at[1][0] == '-' || rest->at[2][0] == '-') {
+        log_error("give NAME and SOURCE first; see 'pvnfs share --help'");
+        return EXIT_USAGE;
+    }
+    json_t *words = json_pack("[s]", "--shared-dir");
+    bool encoded = true;
+    for (size_t i = 2; i < rest->count; i++)
+        encoded &= json_array_append_new(words, json_string(rest->at[i])) == 0;
+
+    json_t *request = encoded
+                          ? json_pack("{ss ss ss sO}", "command", "share add", "share", rest->at[1],
+                                      "directory", directory ?: "/", "arguments", words)
+                          : NULL;
+    json_decref(words);
+    return call(arguments, request);
+}
+
+static int remove_share(struct control_arguments *arguments)
+{
+    bool force = control_take_switch(arguments, "--force");
+    if (!control_expect(arguments, 2, 2, "share"))
+        return EXIT_USAGE;
+    return call(arguments, json_pack("{ss ss sb}", "command", "share remove", "share",
+                                     arguments->rest.at[1], "force", force));
+}
+
+static int list(struct control_arguments *arguments)
+{
+    json_t *reply, *share;
+    size_t index;
+
+    if (!control_expect(arguments, 1, 1, "share"))
+        return EXIT_USAGE;
+    if (arguments->json)
+        return call(arguments, json_pack("{ss}", "command", "status"));
+    int status = control_call(arguments->socket, json_pack("{ss}", "command", "status"),
+                              10 * SECOND, &reply);
+    json_array_foreach(json_object_get(reply, "shares"), index, share)
+    {
+        printf("%-16s %-10s %s on %s\n", text_of(share, "name"), text_of(share, "state"),
+               text_of(share, "source"),
+               *text_of(share, "socket_path") ? text_of(share, "socket_path") : "a host mount");
+    }
+    json_decref(reply);
+    return finish_report(status);
+}
+
+static int run(struct control_arguments *arguments)
+{
+    const char *verb = arguments->rest.count ? arguments->rest.at[0] : "";
+
+    if (arguments->help)
+        return fputs(usage, stdout) < 0;
+    if (!strcmp(verb, "add"))
+        return add(arguments);
+    if (!strcmp(verb, "remove"))
+        return remove_share(arguments);
+    if (!strcmp(verb, "list"))
+        return list(arguments);
+    log_error("give add, remove or list; see 'pvnfs share --help'");
+    return EXIT_USAGE;
+}
+
+int command_share(int argc, char **argv)
+{
+    struct control_arguments arguments;
+    int status = control_parse(argc, argv, &arguments) ? run(&arguments) : EXIT_USAGE;
+    words_free(&arguments.rest);
+    return status;
+}

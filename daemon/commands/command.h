@@ -1,0 +1,48 @@
+/*
+ * Control commands. Each runs in a coroutine on the main loop, and goes to a share's worker for
+ * whatever touches the share. To add one, write its handler and list it in table.c.
+ */
+#pragma once
+
+#include "daemon/daemon.h"
+
+#include <jansson.h>
+#include <stdatomic.h>
+
+struct command {
+    struct daemon *daemon;
+    const json_t *request;
+    json_t *reply;      /* an object for the handler to fill */
+    struct error error; /* sent instead, if the handler returns a negative errno */
+    bool wrong_usage;   /* that error lies in what the user typed */
+
+    /* These serve command_progress and command_cancelled. */
+    int socket;
+    atomic_bool cancelled;
+    uint64_t next_progress;
+};
+
+typedef YIELDS int command_handler(struct command *command);
+
+command_handler handle_status, handle_share_add, handle_share_remove;
+
+/* Runs the command that the request names. */
+command_handler command_dispatch;
+
+/* A member of the request. NULL, with the error set, unless it is a string. */
+const char *command_string(struct command *command, const char *key);
+
+/*
+ * Runs `work` in a coroutine on the worker of the share that the request's "share" names, and
+ * returns its result. `work` has the command to itself meanwhile. The share has reached its source,
+ * and stays open until `work` returns.
+ */
+YIELDS int command_on_share(struct command *command,
+                            YIELDS int (*work)(struct command *command, struct share *share));
+
+/* From whichever thread has the command. Lines that come too fast are dropped. */
+void command_progress(struct command *command, const char *format, ...) PRINTF(2, 3);
+
+/* Whether progress found the client gone, or the daemon is stopping. Long work should look now and
+ * then. */
+bool command_cancelled(const struct command *command);

@@ -1,0 +1,27 @@
+#include "daemon/commands/command.h"
+
+#include <errno.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    command_handler *handle;
+} handlers[] = {
+    {"status", handle_status},
+    {"share add", handle_share_add},
+    {"share remove", handle_share_remove},
+};
+
+int command_dispatch(struct command *command)
+{
+    const char *name = command_string(command, "command");
+    if (!name)
+        return -EINVAL;
+    for (size_t i = 0; i < ARRAY_LEN(handlers); i++) {
+        if (!strcmp(name, handlers[i].name))
+            return handlers[i].handle(command);
+    }
+    return error_set(&command->error, -ENOSYS,
+                     "the daemon does not know the command '%.100s'; it may be older than pvnfs",
+                     name);
+}
