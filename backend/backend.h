@@ -38,4 +38,5 @@ YIELDS int local_open(const char *path, const struct backend_options *options, s
  * Whether the server would let `cred` list a directory (FS_READ) and add to it (FS_WRITE). It only
  * asks. `fs` comes straight from the open function of the same version.
  */
+YIELDS int nfs4_rights(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir);
 YIELDS int nfs3_rights(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir);

@@ -95,7 +95,8 @@ static enum squashing judge_squashing(const struct findings *found)
 
 static YIELDS int ask_rights(struct probe *probe, const struct fs_cred *cred, unsigned *out)
 {
-    int rights = nfs3_rights(probe->fs, cred, &probe->top);
+    bool is_v3 = !strcmp(probe->fs->protocol, "NFSv3");
+    int rights = (is_v3 ? nfs3_rights : nfs4_rights)(probe->fs, cred, &probe->top);
     *out = (unsigned)MAX(rights, 0);
     return rights == -EACCES || rights == -EROFS ? 0 : MIN(rights, 0);
 }

@@ -197,6 +197,7 @@ enum nfs4_sequence_flag {
 };
 
 #define NFS4_ACCESS_READ 1
+#define NFS4_ACCESS_EXTEND 8
 
 /* Always sent with a sequence number of 0, which means the latest. Zeroed, it is "anonymous". */
 struct nfs4_stateid {

@@ -33,6 +33,20 @@ static uint64_t take_parent_id(struct compound *c, uint64_t fallback)
     return c->in.failed ? fallback : attrs.entry.attr.fileid;
 }
 
+int nfs4_rights(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir)
+{
+    struct compound c;
+    compound_begin(&c, nfs4_of(fs), cred, dir);
+    nfs4_put_access(&c.request, NFS4_ACCESS_READ | NFS4_ACCESS_EXTEND);
+    int result = nfs4_public(compound_run(&c));
+    if (result)
+        return result;
+    uint32_t rights = nfs4_get_access(&c.in);
+    return compound_decoded(&c)
+               ?: (rights & NFS4_ACCESS_READ ? FS_READ : 0) |
+                      (rights & NFS4_ACCESS_EXTEND ? FS_WRITE : 0);
+}
+
 int nfs4_opendir(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                  struct fs_file **out)
 {
