@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from .daemon import Daemon
@@ -11,6 +12,14 @@ from .nfs_server import NfsServer, Source
 from .proxy import FaultProxy
 from .programs import listening, terminate, virtiofsd, wait_until
 from .virtiofs import VirtioFs
+
+
+@dataclass
+class FaultyShare:
+    directory: Path  # on the server's side
+    proxy: FaultProxy
+    daemon: Daemon
+    fs: VirtioFs
 
 
 class Lab(ExitStack):
@@ -57,6 +66,12 @@ class Lab(ExitStack):
         """Mounts through the user-space driver, in place of a guest."""
         socket = daemon.socket if isinstance(daemon, Daemon) else daemon
         return self.enter_context(VirtioFs(socket, **options))
+
+    def faulty_share(self, version: str, *options: str, server=(), directory=None) -> FaultyShare:
+        """A server, a fault proxy, a daemon whose guest caches nothing, and the driver."""
+        proxy = self.proxy(self.nfs_server(*server, directory=directory))
+        daemon = self.daemon(proxy.url(version), "--cache", "never", *options)
+        return FaultyShare(proxy.server.directory, proxy, daemon, self.virtiofs(daemon))
 
     def virtiofsd(self, directory: Path) -> Path:
         """Returns the socket of a stock virtiofsd, which serves one connection."""

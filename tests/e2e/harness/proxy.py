@@ -149,7 +149,7 @@ class FaultProxy:
         self.delay = 0.0  # seconds that each reply waits, one after another
         self.rewrite: Callable[[Call, bytes], bytes] | None = None  # may change a reply
         self.calls: Counter[str] = Counter()
-        self.forgotten_writes = 0
+        self.connections = self.call_count = self.forgotten_writes = 0
 
         self.amnesia = Amnesia(server.directory)
         self.lock = threading.Condition(threading.RLock())
@@ -162,7 +162,7 @@ class FaultProxy:
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def url(self, version: str, path: str = "/export") -> str:
+    def url(self, version: str | None, path: str = "/export") -> str:
         return self.server.url(version, path, self.port)
 
     def close(self):
@@ -222,6 +222,7 @@ class FaultProxy:
 
     def take_trap(self, call: Call) -> Trap | None:
         self.calls[call.name] += 1
+        self.call_count += 1
         refusable = call.slot or (call.version == 3 and call.name != "NULL")
         for trap in self._traps:
             if (not trap.names or call.name in trap.names) and (trap.moment or refusable):
@@ -251,6 +252,7 @@ class FaultProxy:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                self.connections += 1
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client: socket.socket):

@@ -1,0 +1,145 @@
+"""What only NFSv3 has to cope with: no sessions, MOUNT, and servers that leave things out."""
+
+import errno
+import os
+import random
+import time
+from struct import pack
+
+import pytest
+from harness.fuse import ROOT
+from harness.nfs_wire import results
+from harness.programs import PVNFS, SCRIPTS, run
+from harness.proxy import AFTER, BEFORE
+
+NOT_SUPPORTED, BAD_COOKIE = 10004, 10003
+ATTRIBUTES_SIZE = 84
+
+
+@pytest.fixture
+def share(lab):
+    return lab.faulty_share("3")
+
+
+def test_a_lost_reply_does_not_take_another_clients_file(share):
+    fs, job = share.fs, share.directory / "job"
+    for name, change in [
+        ("REMOVE", lambda: fs.unlink(ROOT, "job")),
+        ("RENAME", lambda: fs.rename(ROOT, "job", ROOT, "done")),
+    ]:
+        job.write_text("first")
+        trap = share.proxy.cut_at(name, moment=AFTER, meanwhile=lambda: job.write_text("second"))
+        change()
+        trap.wait()
+        assert job.read_text() == "second"
+    assert (share.directory / "done").read_text() == "first"
+
+
+def test_another_clients_win_is_not_claimed(share):
+    fs, top = share.fs.start, share.directory
+    (top / "job").touch()
+    (top / "file").touch()
+    node = share.fs.lookup(ROOT, "file").node
+
+    def loses(name, other_client, change, *arguments):
+        trap = share.proxy.cut_at(name, moment=BEFORE, meanwhile=other_client)
+        error = change(*arguments).error()
+        trap.wait()
+        return error
+
+    exclusive = os.O_RDWR | os.O_EXCL
+    assert (
+        loses("CREATE", (top / "a").touch, fs.create, ROOT, "a", 0o644, exclusive) == errno.EEXIST
+    )
+    assert loses("MKDIR", (top / "b").touch, fs.mkdir, ROOT, "b") == errno.EEXIST
+    assert loses("LINK", (top / "c").touch, fs.link, node, ROOT, "c") == errno.EEXIST
+    error = loses(
+        "SYMLINK", lambda: (top / "d").symlink_to("theirs"), fs.symlink, ROOT, "d", "ours"
+    )
+    assert error == errno.EEXIST
+    take_job = lambda: (top / "job").rename(top / "theirs")  # noqa: E731
+    assert loses("RENAME", take_job, fs.rename, ROOT, "job", ROOT, "file") == errno.ENOENT
+
+
+def test_create_leaves_no_trace_of_its_verifier(share):
+    for name in "exclusive", "guarded":
+        before = time.time() - 5
+        share.fs.create(ROOT, name, 0o400)
+        made = (share.directory / name).stat()
+        assert made.st_mode == 0o100400
+        assert before < made.st_atime < time.time() + 5 and before < made.st_mtime < time.time() + 5
+        share.proxy.refuse(NOT_SUPPORTED, "CREATE")
+
+
+def fill(directory, count=400) -> list[str]:
+    names = [f"name-{number}" for number in range(count)]
+    for name in names:
+        (directory / name).touch()
+    return sorted([".", "..", *names])
+
+
+def test_listing_without_readdirplus(share):
+    names = fill(share.directory)
+    share.proxy.refuse(NOT_SUPPORTED, "READDIRPLUS", times=1000)
+    assert sorted(entry.name for entry in share.fs.listdir(ROOT, plus=True)) == names
+    assert share.proxy.calls["READDIRPLUS"] == 1
+
+
+@pytest.mark.parametrize("remove_last", [False, True])
+def test_listing_goes_on_after_a_bad_cookie(share, remove_last):
+    names = fill(share.directory)
+    directory = share.fs.opendir(ROOT)
+    entries = share.fs.readdir(directory)
+    if remove_last:
+        (share.directory / entries[-1].name).unlink()
+    trap = share.proxy.refuse(BAD_COOKIE, "READDIR", "READDIRPLUS")
+    while page := share.fs.readdir(directory, entries[-1].offset):
+        entries += page
+    trap.wait()
+    assert sorted(entry.name for entry in entries) == names
+
+
+def test_small_requests_and_short_replies(lab):
+    limits = [f"--export-option={key} = 8192".split("=", 1) for key in ("MaxRead", "MaxWrite")]
+    share = lab.faulty_share("3", server=[word for limit in limits for word in limit])
+
+    def halve(call, reply):
+        cursor = results(reply)
+        if call.name != "READ" or cursor.number():
+            return reply
+        cursor.take(cursor.number() * ATTRIBUTES_SIZE)
+        head, count = reply[: cursor.at], cursor.number()
+        if count < 5000:
+            return reply
+        cursor.number()
+        return head + pack(">3I", 3001, 0, 3001) + cursor.opaque()[:3001] + bytes(3)
+
+    data = random.Random(1).randbytes(200_001)
+    file = share.fs.create(ROOT, "a")
+    assert share.fs.write(file, data, 3) == len(data)
+    assert share.proxy.calls["WRITE"] == 25
+    assert share.fs.read(file, 1 << 18, 3) == data
+    share.proxy.rewrite = halve
+    assert share.fs.read(file, 1 << 18, 3) == data
+
+
+def test_damaged_replies_give_eio(share):
+    file = share.fs.create(ROOT, "a")
+    share.fs.write(file, b"x" * 100)
+    share.fs.fsync(file)
+    directory = share.fs.opendir(ROOT)
+    share.proxy.rewrite = lambda call, reply: reply[: results(reply).at + 8]
+    fs = share.fs.start
+    calls = [fs.lookup(ROOT, "a"), fs.read(file, 9), fs.write(file, b"y"), fs.readdir(directory)]
+    assert [call.error() for call in calls] == [errno.EIO] * len(calls)
+    assert "damaged reply" in share.daemon.log()
+    share.proxy.rewrite = None
+    assert share.fs.read(file, 9, 1) == b"x" * 9
+
+
+def test_ports_come_from_the_portmapper(lab):
+    directory = lab.directory()
+    (directory / "a/b").mkdir(parents=True, mode=0o751)
+    check = [PVNFS, "check", "nfs://127.0.0.1/export/a/b?version=3"]
+    output = run(SCRIPTS / "nfs-server", "--own-network", directory, "20490", "--", *check).stdout
+    assert "NFSv3" in output and "mode 0751" in output
