@@ -1,4 +1,4 @@
-backend_sources = files('unstable.c', 'unstable_send.c', 'write_pool.c')
+backend_sources = files('lock_ranges.c', 'unstable.c', 'unstable_send.c', 'write_pool.c')
 backend_deps = [proto]
 
 subdir('rpc')

@@ -9,7 +9,7 @@
  */
 #include "backend/nfs4/lock.h"
 
-#include "backend/nfs4/ranges.h"
+#include "backend/lock_ranges.h"
 #include "backend/nfs4/recovery.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "backend/nfs4/ranges.h"
+#include "backend/lock_ranges.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
