@@ -142,6 +142,19 @@ enum fs_feature {
     FS_KEEPS_UNLINKED = 1 << 2, /* an open file outlives its last name */
     /* A handle needs no reference, and names the same object for a later process. */
     FS_LASTING_HANDLES = 1 << 3,
+
+    /* Promises above that a source cannot keep. */
+
+    /* Every caller acts as one user. Owners and modes are made up: changes to them do nothing. */
+    FS_LACKS_MODES = 1 << 4,
+    FS_LACKS_SPECIAL_FILES = 1 << 5, /* making a FIFO, socket or device gives -EPERM */
+    /*
+     * A name that has a backslash or is not UTF-8 gives -EINVAL. A path over 4,095 bytes, or a
+     * symlink's target over 1,024, gives -ENAMETOOLONG. Names that differ in case may be one.
+     */
+    FS_LACKS_POSIX_NAMES = 1 << 6,
+    /* Times are in steps of 100 ns, and ctime may be no more than a copy of mtime. */
+    FS_LACKS_POSIX_TIMES = 1 << 7,
 };
 
 /*
