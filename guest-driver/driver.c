@@ -120,19 +120,21 @@ static int enable_rings(struct driver *driver, bool enabled)
     return result;
 }
 
-int driver_send_memory(struct driver *driver)
+int driver_send_memory(struct driver *driver, unsigned regions)
 {
     const struct driver_memory *memory = &driver->memory;
-    unsigned count = driver->options.regions;
+    if (!regions || driver->options.regions % regions)
+        return -EINVAL;
+
     struct message message = {
         .request = VHOST_USER_SET_MEM_TABLE,
         .size = offsetof(union vhost_user_payload, memory.regions) +
-                count * sizeof(struct vhost_user_region),
-        .payload.memory.count = count,
-        .fd_count = count,
+                regions * sizeof(struct vhost_user_region),
+        .payload.memory.count = regions,
+        .fd_count = regions,
     };
-    for (unsigned i = 0; i < count; i++) {
-        size_t size = memory->size / count, offset = i * size;
+    for (unsigned i = 0; i < regions; i++) {
+        size_t size = memory->size / regions, offset = i * size;
         message.fds[i] = memory->fd;
         message.payload.memory.regions[i] = (struct vhost_user_region){
             .guest_address = DRIVER_MEMORY_START + offset,
@@ -174,7 +176,7 @@ int driver_start(struct driver *driver)
 {
     int result = set_value(driver, VHOST_USER_SET_FEATURES, driver->features, -1);
     if (result == 0)
-        result = driver_send_memory(driver);
+        result = driver_send_memory(driver, driver->options.regions);
     for (unsigned i = 0; i < driver->queue_count && result == 0; i++)
         result = start_ring(driver, i);
     if (result == 0)

@@ -49,8 +49,11 @@ int driver_stop(struct driver *driver);
 void driver_reset(struct driver *driver);
 int driver_start(struct driver *driver);
 
-/* Sends the memory table again while the rings run, as memory hot-plug does. */
-int driver_send_memory(struct driver *driver);
+/*
+ * Describes the memory afresh while the rings run, as memory hot-plug does. `regions` divides the
+ * number in the options; unless it differs from last time, a device need not map anything again.
+ */
+int driver_send_memory(struct driver *driver, unsigned regions);
 
 /* Reads the start of the device's configuration space. -EOPNOTSUPP if it shows none. */
 int driver_read_config(struct driver *driver, void *out, size_t size);

@@ -1,3 +1,4 @@
 # The folders mirror the source tree.
 subdir('core')
 subdir('backend')
+subdir('bench')

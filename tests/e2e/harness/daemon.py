@@ -1,10 +1,11 @@
 """A running pvnfsd."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
 
-from .programs import PVNFSD, terminate, wait_until
+from .programs import PVNFSD, pvnfs, terminate, wait_until
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 
@@ -41,3 +42,15 @@ class Daemon:
             status = terminate(self.process)
             assert status == 0, f"pvnfsd exited with {status}:\n{self.log()}"
         assert not SANITIZER_REPORT.search(self.log()), self.log()
+
+    def descriptors(self) -> int:
+        return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
+
+    def maps_guest_memory(self) -> bool:
+        """That of the user-space driver."""
+        return "memfd:guest-memory" in Path(f"/proc/{self.pid}/maps").read_text()
+
+    def status(self) -> dict:
+        """The share, as `pvnfs status` describes it."""
+        report = pvnfs("status", "--control", self.control, "--json", status=None).stdout
+        return json.loads(report)["shares"][0]

@@ -204,8 +204,8 @@ class Driver:
         """Between pause() and resume(), makes them a reboot."""
         library().driver_reset(self.handle)
 
-    def send_memory(self):
-        check(library().driver_send_memory(self.handle))
+    def send_memory(self, regions: int):
+        check(library().driver_send_memory(self.handle, regions))
 
     def socket(self) -> socket.socket:
         """The vhost-user connection, for messages of the test's own. Close it."""

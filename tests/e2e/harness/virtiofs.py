@@ -82,6 +82,17 @@ class Pending:
         return self.decode(body)
 
 
+def fails(pending: Pending) -> int:
+    """Waits, and returns the errno that result() raises."""
+    try:
+        result = pending.result()
+    except OSError as error:
+        if pending.finished:
+            return error.errno
+        raise
+    raise AssertionError(f"the request succeeded, with {result!r:.200}")
+
+
 class VirtioFs:
     """Files and open directories are fuse.File; everything else is named by its node id."""
 

@@ -1,0 +1,1 @@
+test('histogram', executable('test_histogram', 'test_histogram.c', dependencies: [bench, cmocka]))
