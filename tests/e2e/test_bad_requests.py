@@ -26,7 +26,7 @@ def snapshot(top):
 class Site:
     """The share is a directory of the export, so that the server would let a client out of it."""
 
-    def __init__(self, lab, kind, *options):
+    def __init__(self, lab, kind, *options, watched=False):
         source = lab.source(kind)
         self.inside, self.outside = source.directory / "share", source.directory / "private"
         (self.inside / "dir").mkdir(parents=True)
@@ -35,7 +35,9 @@ class Site:
         (self.outside / "secret").write_text(SECRET)
         self.server = source.server
         version = kind.removeprefix("nfs")
-        url = self.server.url(version, "/export/share") if self.server else str(self.inside)
+        self.proxy = lab.proxy(self.server) if watched and self.server else None
+        port = self.proxy and self.proxy.port
+        url = self.server.url(version, "/export/share", port) if self.server else str(self.inside)
         self.daemon = lab.daemon(url, *options)
         self.fs = lab.virtiofs(self.daemon, queues=4)
 
@@ -392,7 +394,7 @@ def test_lock_waits_leave_room_on_the_ring(lab):
 
 
 def test_readonly_share_is_not_written(lab, kind):
-    site = Site(lab, kind, "--readonly")
+    site = Site(lab, kind, "--readonly", watched=True)
     fs, start = site.fs, site.fs.start
     (site.inside / "link").symlink_to("file")
     before = snapshot(site.inside)
@@ -418,3 +420,6 @@ def test_readonly_share_is_not_written(lab, kind):
     fs.syncfs()
     site.daemon.stop()
     assert snapshot(site.inside) == before
+    if site.proxy:
+        changing = "WRITE COMMIT SETATTR CREATE MKDIR MKNOD SYMLINK LINK REMOVE RMDIR RENAME"
+        assert site.proxy.calls["READ"] and not set(site.proxy.calls) & set(changing.split())

@@ -15,6 +15,8 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -62,6 +64,18 @@ uint64_t fuzz_loop_clock(void) __asm__("__wrap_loop_now") __attribute__((alias("
 uint64_t fuzz_clock(void)
 {
     return clock_now;
+}
+
+/* And those of log_write, whose lines are made but not shown. */
+void fuzz_log(enum log_level level, const char *format, ...) __asm__("__wrap_log_write");
+
+void fuzz_log(enum log_level level, const char *format, ...)
+{
+    char line[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
 }
 
 static void keep(struct ids *ids, const struct fs_buf *reply, size_t offset)
@@ -228,7 +242,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     if (!clock_now)
         coro_thread_start();
-    log_level = LOG_LEVEL_ERROR - 1;
+    log_level = LOG_LEVEL_DEBUG;
     clock_now = SECOND;
     coro_spawn(play, &run);
     for (unsigned turns = 0; coro_run_ready() || !run.ended; turns++) {

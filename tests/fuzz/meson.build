@@ -6,7 +6,7 @@ fuzz_targets += {'source': [stack]}
 fuzz_targets += {'virtq': [proto]}
 
 fuzz_targets += {'fuse': [session, declare_dependency(sources: 'strict_fs.c',
-  link_args: '-Wl,--wrap=now_ns,--wrap=loop_now')]}
+  link_args: '-Wl,--wrap=now_ns,--wrap=loop_now,--wrap=log_write')]}
 
 fuzz_targets += {'nfs4': [proto]}
 
