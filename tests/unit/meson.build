@@ -1,4 +1,3 @@
 # The folders mirror the source tree.
 subdir('core')
 subdir('backend')
-subdir('bench')

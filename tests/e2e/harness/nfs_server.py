@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from .programs import SCRIPTS, terminate
+from .programs import SCRIPTS, terminate, wait_until
 
 SOURCE_KINDS = ("nfs4.2", "nfs4.1", "nfs3", "local")
 
@@ -45,6 +45,15 @@ class NfsServer:
     def freeze(self):
         """Leaves connections open and unanswered until thaw()."""
         os.kill(self.pid, signal.SIGSTOP)
+        # On a busy machine, its other threads can answer for a while after the signal.
+        wait_until(self._stopped, "the server to stop")
+
+    def _stopped(self) -> bool:
+        try:
+            threads = [path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/status")]
+        except OSError:  # one has just ended
+            return False
+        return all("T (stopped)" in status for status in threads)
 
     def thaw(self):
         os.kill(self.pid, signal.SIGCONT)

@@ -1,4 +1,4 @@
-#include "bench/histogram.h"
+#include "core/histogram.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,1 +1,0 @@
-test('histogram', executable('test_histogram', 'test_histogram.c', dependencies: [bench, cmocka]))
