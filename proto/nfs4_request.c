@@ -207,7 +207,7 @@ void nfs4_put_free_stateid(struct nfs4_request *request, const struct nfs4_state
 
 void nfs4_put_fh(struct nfs4_request *request, const struct fs_handle *handle)
 {
-    xdr_put_opaque(add(request, OP_PUTFH), handle->bytes, MIN(handle->size, NFS4_HANDLE_MAX));
+    xdr_put_opaque(add(request, OP_PUTFH), handle->bytes, MIN(handle->size, FS_HANDLE_MAX));
 }
 
 void nfs4_put_access(struct nfs4_request *request, uint32_t rights)

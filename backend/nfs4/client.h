@@ -71,7 +71,7 @@ struct nfs4 {
 
     unsigned needs;  /* enum nfs4_need */
     bool recovering; /* only the recovery's own compounds run */
-    uint64_t recoveries, last_check;
+    uint64_t recoveries, next_check;
     uint64_t lease, renewed;
     bool renew_now, has_chores;
     struct waitq minder;

@@ -14,7 +14,7 @@
 
 #define PAUSE_FIRST (10 * MILLISECOND)
 #define PAUSE_MAX (500 * MILLISECOND)
-#define CHECK_INTERVAL (10 * SECOND) /* a server may report revoked state that is not ours */
+#define CHECK_INTERVAL (10 * SECOND)
 #define AGAIN 1
 
 static void begin(struct compound *c, struct nfs4 *nfs, const struct fs_cred *cred)
@@ -114,8 +114,8 @@ static int take_slot(struct compound *c)
                 return -ETIMEDOUT;
             continue;
         }
-        int slot = __builtin_ffsll((long long)~session->busy) - 1;
-        if (slot >= 0 && (uint32_t)slot < session->usable) {
+        int slot = ~session->busy ? __builtin_ctzll(~session->busy) : NFS4_SLOTS;
+        if ((uint32_t)slot < session->usable) {
             session->busy |= (uint64_t)1 << slot;
             return slot;
         }
@@ -164,6 +164,17 @@ static int exchange(struct compound *c, uint32_t *ops)
     return c->in.failed ? -EBADMSG : 0;
 }
 
+/* The server may go on reporting state that we do not know of, so not every reply counts. */
+static void heed_flags(struct nfs4 *nfs, uint32_t flags)
+{
+    if (!(flags & (NFS4_ALL_STATE_EXPIRED | NFS4_SOME_STATE_EXPIRED | NFS4_STATE_REVOKED))) {
+        nfs->next_check = 0;
+    } else if (loop_now() >= nfs->next_check) {
+        nfs->next_check = loop_now() + CHECK_INTERVAL;
+        nfs4_recover(nfs, NEED_CHECK);
+    }
+}
+
 /* Returns the status of SEQUENCE, or the transport's error. */
 static int64_t exchange_in_slot(struct compound *c, uint32_t slot, uint32_t *ops)
 {
@@ -195,9 +206,8 @@ static int64_t exchange_in_slot(struct compound *c, uint32_t slot, uint32_t *ops
     session->sequences[slot]++;
     resize_slots(nfs, &reply);
     nfs->renewed = MAX(nfs->renewed, c->call.started);
-    if ((reply.flags & (NFS4_ALL_STATE_EXPIRED | NFS4_SOME_STATE_EXPIRED | NFS4_STATE_REVOKED)) &&
-        !c->recovery && (!nfs->last_check || loop_now() - nfs->last_check >= CHECK_INTERVAL))
-        nfs4_recover(nfs, NEED_CHECK);
+    if (!c->recovery)
+        heed_flags(nfs, reply.flags);
     return NFS4_OK;
 }
 

@@ -231,10 +231,14 @@ static int acquire(struct holder *holder, struct nfs4_file *file, const struct f
 static int release(struct holder *holder, const struct fs_lock *lock)
 {
     bool last = !lock_ranges_count_after(&holder->ranges, lock, 0);
-    int result = is_lost(holder) ? 0 : send_unlock(holder, last ? &everything : lock, last);
-    lock_ranges_apply(&holder->ranges, lock, 0);
-    if (last)
+    bool lost = is_lost(holder);
+    /* From here on, a recovery finds nothing to reclaim or to lose. */
+    if (last) {
+        lock_ranges_clear(&holder->ranges);
         list_remove(&holder->lost);
+    }
+    int result = lost ? 0 : send_unlock(holder, last ? &everything : lock, last);
+    lock_ranges_apply(&holder->ranges, lock, 0);
     if (result)
         lose(holder, "a request to release part of it failed");
     if (last && !holder->stray && holder->users == 1 &&
@@ -328,7 +332,7 @@ static int for_each_holder(struct nfs4_file *file, int (*visit)(struct holder *h
     return result;
 }
 
-/* The ranges can change meanwhile only through a timeout, which loses the holder. */
+/* Meanwhile the ranges can only all go, or change through a timeout, which loses the holder. */
 static int reclaim_ranges(struct holder *holder)
 {
     int result = holder->anchor->open.state.epoch ? 0 : -ENOLCK;

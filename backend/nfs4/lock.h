@@ -3,8 +3,8 @@
 
 #include "backend/nfs4/state.h"
 
-YIELDS int nfs4_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock);
-YIELDS int nfs4_test_lock(struct fs *fs, struct fs_file *file, struct fs_lock *lock);
+YIELDS int nfs4_lock(struct fs *fs, struct fs_file *opaque, const struct fs_lock *wanted);
+YIELDS int nfs4_test_lock(struct fs *fs, struct fs_file *opaque, struct fs_lock *lock);
 
 /* Whether a lock taken through this file was lost, and has not been released since. */
 bool nfs4_lost_a_lock(const struct nfs4_file *file);

@@ -22,7 +22,7 @@ int nfs4_root(struct fs *fs, const struct fs_cred *cred, struct fs_entry *out);
 int nfs4_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                  struct fs_file *file, struct fs_attr *out);
 int nfs4_setattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
-                 struct fs_file *file, const struct fs_change *change, struct fs_attr *out);
+                 struct fs_file *opaque, const struct fs_change *change, struct fs_attr *out);
 int nfs4_readlink(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                   char out[FS_TARGET_MAX + 1]);
 int nfs4_statfs(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
@@ -36,7 +36,7 @@ int nfs4_make(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
               const char *name, const struct fs_new *what, struct fs_entry *out);
 int nfs4_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
                 const char *name, uint32_t mode, unsigned access, struct fs_entry *out,
-                struct fs_file **file);
+                struct fs_file **opened);
 int nfs4_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
               const struct fs_handle *dir, const char *name, struct fs_attr *out);
 int nfs4_unlink(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
@@ -55,23 +55,24 @@ extern const struct unstable_ops nfs4_unstable_ops;
 int nfs4_finish_open(struct nfs4_file *file, int result, struct fs_file **out);
 
 int nfs4_open_file(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
-                   unsigned access, struct fs_attr *out, struct fs_file **file);
-int nfs4_close(struct fs *fs, struct fs_file *file);
-ssize_t nfs4_read(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint64_t offset);
-ssize_t nfs4_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint64_t offset,
+                   unsigned access, struct fs_attr *out, struct fs_file **opened);
+int nfs4_close(struct fs *fs, struct fs_file *opaque);
+ssize_t nfs4_read(struct fs *fs, struct fs_file *opaque, struct fs_buf *buf, uint64_t offset);
+ssize_t nfs4_write(struct fs *fs, struct fs_file *opaque, struct fs_buf *buf, uint64_t offset,
                    unsigned flags);
 int nfs4_flush(struct fs *fs, struct fs_file *file);
 int nfs4_fsync(struct fs *fs, struct fs_file *file, bool data_only);
 int nfs4_syncfs(struct fs *fs);
-int nfs4_fallocate(struct fs *fs, struct fs_file *file, int mode, uint64_t offset, uint64_t length);
-int64_t nfs4_seek(struct fs *fs, struct fs_file *file, uint64_t offset, int whence);
+int nfs4_fallocate(struct fs *fs, struct fs_file *opaque, int mode, uint64_t offset,
+                   uint64_t length);
+int64_t nfs4_seek(struct fs *fs, struct fs_file *opaque, uint64_t offset, int whence);
 int64_t nfs4_copy(struct fs *fs, struct fs_file *from, uint64_t from_offset, struct fs_file *to,
                   uint64_t to_offset, uint64_t length);
 
 /* --- directory.c --- */
 
 int nfs4_opendir(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
-                 struct fs_file **dir);
+                 struct fs_file **out);
 void nfs4_closedir(struct fs *fs, struct fs_file *dir);
 int nfs4_readdir(struct fs *fs, struct fs_file *dir, struct fs_listing *listing);
 

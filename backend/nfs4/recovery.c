@@ -14,11 +14,10 @@
 #include "backend/nfs4/lock.h"
 #include "core/coro.h"
 #include "core/log.h"
-#include "core/loop.h"
 
 #define RETRY_FIRST (20 * MILLISECOND)
 #define RETRY_MAX SECOND
-#define GOODBYE_TIME SECOND
+#define GOODBYE_TIME (1500 * MILLISECOND)
 #define SWEEPERS 16
 
 enum {
@@ -181,7 +180,6 @@ static int meet_need(struct nfs4 *nfs, enum nfs4_need need, struct compound *c)
         log_debug("%s: the server has forgotten this client", nfs->options.health->name);
         return sweep_files(nfs, reclaim_file) ?: end_reclaim(nfs, c);
     }
-    nfs->last_check = loop_now();
     return sweep_files(nfs, check_file);
 }
 

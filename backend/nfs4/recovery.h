@@ -12,8 +12,8 @@ void nfs4_start_minder(struct nfs4 *nfs);
 /* Holds back new compounds until `needs` (enum nfs4_need) are met in the background. */
 void nfs4_recover(struct nfs4 *nfs, unsigned needs);
 
-/* For the RPC client: `nfs` may have a restarted server to reclaim from. */
-void nfs4_disconnected(void *nfs);
+/* For the RPC client: `arg`, the back end, may have a restarted server to reclaim from. */
+void nfs4_disconnected(void *arg);
 
 /* Some state that nobody wants is still held at the server. */
 void nfs4_want_chores(struct nfs4 *nfs);
