@@ -1,3 +1,4 @@
 # The folders mirror the source tree.
 subdir('core')
+subdir('proto')
 subdir('backend')
