@@ -1,14 +1,23 @@
 """Fixtures of the end-to-end tests. docs/testing.md describes them."""
 
+import signal
+
 import pytest
+from harness.guest import KERNELS
 from harness.lab import Lab
+from harness.machine import Machine
 from harness.nfs_server import SOURCE_KINDS
 from harness.programs import BUILD
 
 
+def pytest_configure():
+    # A run that `timeout` or CI ends still stops its servers and removes its files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "guest" in item.fixturenames:
+        if {"guest", "machine"} & set(item.fixturenames):
             item.add_marker("guest")
 
 
@@ -48,3 +57,14 @@ def daemon(lab, source):
 @pytest.fixture
 def guest(lab, daemon):
     return lab.guest(daemon)
+
+
+@pytest.fixture(scope="module", params=KERNELS)
+def machine(request):
+    with Lab() as lab:
+        yield Machine(lab, request.param)
+
+
+@pytest.fixture(params=SOURCE_KINDS)
+def folder(request, machine):
+    return machine.folder(request.param)

@@ -10,17 +10,20 @@ from .programs import PATIENCE, PVNFS, expect_status, terminate
 
 KERNELS = ("6.1", "6.12")
 
-# Runs in the guest. Each script arrives ended by a NUL; each answer is a line with the status and
-# two lengths, then the output. Fresh files keep a job left in the background out of later answers.
+# Runs in the guest. A NUL ends each script, and each of an answer's three parts. Fresh files keep
+# a job left in the background out of later answers. Only built-ins: emulation makes exec slow.
 AGENT = r"""
-echo ready
+cd /
+printf 'ready\0'
 while IFS= read -r -d '' script; do
-    (set -e -o pipefail; eval "$script") </dev/null >/run/out 2>/run/err
-    status=$?
-    cp /run/out /run/err /run/answer/
-    echo $status $(stat -c %s /run/answer/out /run/answer/err)
-    cat /run/answer/out /run/answer/err
-    rm /run/out /run/err
+    output=/run/answer$((++count))
+    (set -e -o pipefail; eval "$script") </dev/null >$output.1 2>$output.2
+    printf '%s\0' $?
+    for stream in 1 2; do
+        mapfile -d '' pieces <$output.$stream
+        printf %s "${pieces[@]}"
+        printf '\0'
+    done
 done
 """
 
@@ -30,26 +33,29 @@ class Guest:
 
     def __init__(self, directory: Path, sockets: list[Path], *options: str):
         self.qmp_path = directory / "qmp.sock"
+        self.unread = b""
         command = [PVNFS, "run", *options]
         for path in sockets:
             command += ["--attach", path]
         for word in ("-qmp", f"unix:{self.qmp_path},server=on,wait=off"):
             command += ["--qemu-arg", word]
-        command += ["--", "bash", "-c", "mkdir /run/answer; cd /" + AGENT]
+        command += ["--", "bash", "-c", AGENT]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
 
     def wait_until_ready(self):
         # The first boot on a machine also fetches the kernel.
-        assert self._read_line(3 * PATIENCE) == b"ready\n"
+        assert self._read_part(3 * PATIENCE) == "ready"
 
     def run(self, script: str, status=0, timeout=PATIENCE) -> subprocess.CompletedProcess:
-        """Runs bash with -e and pipefail, as root, in /. Asserts the status unless it is None."""
+        """Runs bash with -e and pipefail, as root, in /. Asserts the status unless it is None.
+
+        The output comes back as text, without any NUL bytes.
+        """
         self.process.stdin.write(script.encode(errors="surrogateescape") + b"\0")
-        returncode, *sizes = map(int, self._read_line(timeout).split())
-        out, err = (self._read(size, timeout).decode(errors="surrogateescape") for size in sizes)
-        return expect_status(subprocess.CompletedProcess(script, returncode, out, err), status)
+        code, out, err = (self._read_part(timeout) for _ in range(3))
+        return expect_status(subprocess.CompletedProcess(script, int(code), out, err), status)
 
     def qmp(self, command: str, **arguments):
         """Runs a command in QEMU's monitor, such as stop or cont, and returns its result."""
@@ -80,17 +86,11 @@ class Guest:
         self.process.stdin.close()
         self.process.stdout.close()
 
-    def _read(self, size: int, timeout: float) -> bytes:
-        data = b""
-        while len(data) < size:
+    def _read_part(self, timeout: float) -> str:
+        while b"\0" not in self.unread:
             assert select.select([self.process.stdout], [], [], timeout)[0], "the guest hangs"
-            more = self.process.stdout.read(size - len(data))
+            more = self.process.stdout.read(1 << 16)
             assert more, "the guest ended"
-            data += more
-        return data
-
-    def _read_line(self, timeout: float) -> bytes:
-        line = b""
-        while not line.endswith(b"\n"):
-            line += self._read(1, timeout)
-        return line
+            self.unread += more
+        part, _, self.unread = self.unread.partition(b"\0")
+        return part.decode(errors="surrogateescape")
