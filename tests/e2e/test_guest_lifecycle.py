@@ -12,8 +12,9 @@ from harness.nfs_server import SOURCE_KINDS
 from harness.programs import pvnfs, terminate, wait_until
 
 FIO = (
-    "nice -n 19 fio --rw=randwrite --bs=16k --size=1M --direct=1 --ioengine=libaio --iodepth=16 --thread "
-    "--verify=crc32c --verify_backlog=32 --verify_fatal=1 --verify_state_save=0 --loops=1000000"
+    "nice -n 19 fio --rw=randwrite --bs=16k --size=1M --direct=1 --ioengine=libaio --iodepth=16 "
+    "--verify=crc32c --verify_backlog=32 --verify_fatal=1 --verify_state_save=0 "
+    "--thread --loops=1000000"
 )
 
 

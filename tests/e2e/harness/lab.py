@@ -9,8 +9,8 @@ from pathlib import Path
 from .daemon import Daemon
 from .guest import Guest
 from .nfs_server import NfsServer, Source
-from .proxy import FaultProxy
 from .programs import listening, terminate, virtiofsd, wait_until
+from .proxy import FaultProxy
 from .virtiofs import VirtioFs
 
 
