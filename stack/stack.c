@@ -29,8 +29,8 @@ static int open_nfs(const struct source *source, const struct backend_options *o
         int attempt = open_version(source, order[i], options, out, &why);
         if (attempt == 0)
             return 0;
-        /* A version that the server does speak gives the better explanation. */
-        if (result == -EPROTONOSUPPORT) {
+        /* A version that the server does speak explains better, and a refusal best. */
+        if (result == -EPROTONOSUPPORT || attempt == -EACCES) {
             result = attempt;
             *error = why;
         }

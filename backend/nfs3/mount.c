@@ -9,8 +9,6 @@
 
 #define NFS_STANDARD_PORT 2049
 #define EXPORT_LIST_ROOM MIB
-#define RESERVED_PORT_CURE                                                                         \
-    "run as root or with CAP_NET_BIND_SERVICE, or mark the export 'insecure' on the server"
 
 struct mounting {
     struct nfs3 *nfs;
@@ -77,7 +75,7 @@ int nfs3_explain(const struct nfs3 *nfs, const struct nfs_address *address, int 
     if (refused && !rpc_has_reserved_port(nfs->rpc) &&
         (result == -EPERM || nfs->auth_error == RPC_AUTH_TOO_WEAK))
         return error_set(error, -EACCES, "%s insists on a reserved port for %s; %s", host,
-                         address->path, RESERVED_PORT_CURE);
+                         address->path, RPC_RESERVED_PORT_CURE);
     if (refused)
         return error_set(error, -EACCES,
                          "%s refuses access to %s; allow this host and user, with sec=sys, in the "
@@ -200,7 +198,7 @@ static YIELDS int explain_refusal(struct mounting *mounting, uint32_t status)
                      path,
                      rpc_has_reserved_port(mounting->mountd)
                          ? ""
-                         : ", and if it insists on a reserved port, " RESERVED_PORT_CURE);
+                         : ", and if it insists on a reserved port, " RPC_RESERVED_PORT_CURE);
 }
 
 static YIELDS int ask_mountd(struct mounting *mounting, const char *path, struct mount_reply *reply)

@@ -96,9 +96,8 @@ static int explain_refusal(const struct mounting *m)
                          host, path);
     if (!reserved)
         return error_set(m->error, -EACCES,
-                         "%s refuses %s, most likely because it insists on a reserved port; run "
-                         "as root or with CAP_NET_BIND_SERVICE, or mark the export \"insecure\"",
-                         host, path);
+                         "%s refuses %s, most likely because it insists on a reserved port; %s",
+                         host, path, RPC_RESERVED_PORT_CURE);
     return error_set(m->error, -EACCES,
                      "%s refuses access to %s; add this host to the export's clients, and let "
                      "user %u search the directories on the way",
@@ -122,8 +121,12 @@ static int explain_path(const struct mounting *m, int result)
     default:
         return error_set(m->error, -ENOENT,
                          "%s has no %s, or does not export it to this host; check the path and "
-                         "the export's list of clients",
-                         host, path);
+                         "the export's list of clients%s",
+                         host, path,
+                         /* nfs-ganesha hides an export that it refuses. */
+                         rpc_has_reserved_port(m->nfs->rpc)
+                             ? ""
+                             : ", and if it insists on a reserved port, " RPC_RESERVED_PORT_CURE);
     }
 }
 

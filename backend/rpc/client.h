@@ -16,6 +16,9 @@
 #include "core/list.h"
 #include "proto/rpc.h"
 
+#define RPC_RESERVED_PORT_CURE                                                                     \
+    "run as root or with CAP_NET_BIND_SERVICE, or mark the export 'insecure' on the server"
+
 struct rpc_client;
 
 struct rpc_options {
