@@ -4,6 +4,7 @@ Each lane is a generator that yields one request at a time and is sent the resul
 user, its own directory, and its own stripe of one file that all the lanes write.
 """
 
+import itertools
 import os
 import random
 import stat
@@ -202,8 +203,10 @@ class Faults:
         self.stopping = False
 
     def run(self, count: int):
-        """Makes `count` kills and cuts, with delays of both kinds between them."""
-        for number in range(count):
+        """Makes `count` kills and cuts, and more if no kill has yet lost a write."""
+        for number in itertools.count():
+            if number >= count and (self.proxy.forgotten_writes or number >= count + 100):
+                return
             self.let_pass(self.random.choice([2, 10, 300, 300, 300]))
             if self.stopping:
                 return
