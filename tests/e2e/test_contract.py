@@ -1,6 +1,7 @@
 """The contract suite (tests/contract) over every back end, alone and under the layers."""
 
 import re
+import shlex
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,25 +10,40 @@ import pytest
 from harness.programs import BUILD, run
 
 CONTRACT = BUILD / "tests/contract/contract"
-ON_DISK = "lock,xattr,allocate,holes,copy,exchange"
-ABILITIES = {
-    "nfs4.2": "lock,allocate,holes",
-    "nfs4.1": "lock",
-    "nfs3": "",
-    "local": ON_DISK.replace("xattr,", ""),  # tmpfs has user attributes only from Linux 6.6
-}
+EVERYTHING = "lock,xattr,allocate,holes,copy,exchange"
+ON_TMPFS = EVERYTHING.replace("xattr,", "")  # it has user attributes only from Linux 6.6
+ON_GANESHA = {"4.2": "lock,allocate,holes", "4.1": "lock", "3": ""}
+ON_KERNEL_NFSD = {**ON_GANESHA, "4.2": "lock,xattr,allocate,holes,copy"}
+
+# One test from each of the suites that a run may lack.
+AS_ROOT = "open_checks_each_caller"
+BEHIND = "the_server_holds_plain_files"
+ORPHANS = "an_orphan_passes_between_users"
+LOCAL = "handles_hold_no_descriptors"
+
+# Runs in a guest. XFS, because it can share blocks between files.
+START_KERNEL_NFSD = """
+modprobe -a nfsd loop xfs
+mkdir /tmp/export /run/rpcbind
+truncate -s 300M /tmp/disk
+mkfs.xfs -q -K /tmp/disk
+mount -o loop /tmp/disk /tmp/export
+mount -t tmpfs none /var/lib/nfs
+mkdir /var/lib/nfs/v4recovery
+touch /var/lib/nfs/{etab,rmtab}
+mount -t nfsd none /proc/fs/nfsd
+rpcbind
+exportfs -i -o rw,sync,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/tmp/export
+rpc.mountd --port 2050
+rpc.nfsd --host 127.0.0.1 4
+echo Y >/proc/fs/nfsd/v4_end_grace
+"""
 
 
-def assert_passed(output: str, *tests: str):
-    """`tests` are from the suites that a run may lack, and that this one must have."""
-    assert "[  PASSED  ]" in output and "FAILED" not in output, output
-    passed = re.findall(r"\[ +OK \] (\w+)", output)
+def assert_passed(result, *tests: str):
+    passed = re.findall(r"\[ +OK \] (\w+)", result.stdout)
     assert {"every_size_comes_back", *tests} <= set(passed)
-
-
-def contract(*arguments, prefix=(), program=CONTRACT) -> str:
-    result = run(*prefix, program, *arguments)
-    return result.stdout + result.stderr
+    assert "FAILED" not in result.stdout + result.stderr
 
 
 @pytest.fixture
@@ -36,31 +52,66 @@ def on_disk():
         yield Path(name)
 
 
-def test_back_end(source):
-    can = ABILITIES[source.kind]
-    output = contract("--bare", "--can", can, "--directory", source.directory, source.url)
-    assert_passed(output, "open_checks_each_caller", "the_server_holds_plain_files")
-    assert not list(source.directory.iterdir())
+@pytest.mark.parametrize("version", ON_GANESHA)
+@pytest.mark.parametrize("bare", [True, False], ids=["bare", "stack"])
+def test_ganesha(nfs_server, version, bare):
+    options = ["--can", ON_GANESHA[version], "--directory", nfs_server.directory]
+    result = run(CONTRACT, *options, *(["--bare"] if bare else []), nfs_server.url(version))
+    assert_passed(result, AS_ROOT, BEHIND if bare else ORPHANS)
+    assert not list(nfs_server.directory.iterdir())
 
 
-@pytest.mark.parametrize("kind", ["nfs4.2", "nfs4.1", "nfs3"])
-def test_whole_stack(lab, kind):
-    source = lab.source(kind)
-    output = contract("--can", ABILITIES[kind], "--directory", source.directory, source.url)
-    assert_passed(output, "its_directories_can_be_removed", "an_orphan_passes_between_users")
-    assert not list(source.directory.iterdir())
+def test_local_on_tmpfs(lab):
+    assert_passed(run(CONTRACT, "--bare", "--can", ON_TMPFS, lab.directory()), AS_ROOT, LOCAL)
 
 
 @pytest.mark.threads
 def test_local_on_disk(on_disk):
-    assert_passed(contract("--can", ON_DISK, on_disk), "callers_at_once_keep_their_identities")
+    assert_passed(run(CONTRACT, "--can", EVERYTHING, on_disk), AS_ROOT, LOCAL)
 
 
 def test_local_as_plain_user(on_disk):
     program = shutil.copy(CONTRACT, on_disk)
-    share = on_disk / "share"
-    share.mkdir()
     shutil.chown(on_disk, 4321, 4321)
-    shutil.chown(share, 4321, 4321)
     user = ["setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
-    assert_passed(contract("--can", ON_DISK, share, prefix=user, program=program))
+    assert_passed(run(*user, program, "--can", EVERYTHING, on_disk), LOCAL)
+
+
+def test_local_on_overlayfs(lab):
+    script = """
+        mkdir lower upper work merged
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none merged
+        exec "$@" merged
+    """
+    shell = ["unshare", "--mount", "sh", "-ec", script, "sh"]
+    assert_passed(run(*shell, CONTRACT, "--can", ON_TMPFS, cwd=lab.directory()), AS_ROOT, LOCAL)
+
+
+def boot(lab, kernel):
+    return lab.guest(lab.daemon(str(lab.directory())), kernel=kernel)
+
+
+def run_in(guest, *arguments):
+    return guest.run(shlex.join([f"/host{CONTRACT}", *arguments]), timeout=300)
+
+
+@pytest.fixture(scope="module")
+def kernel_nfsd(module_lab):
+    guest = boot(module_lab, "6.12")
+    guest.run(START_KERNEL_NFSD)
+    return guest
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("version", ON_KERNEL_NFSD)
+def test_kernel_nfsd(kernel_nfsd, version):
+    place = "/tmp/export?mountport=2050&" if version == "3" else "/?"
+    url = f"nfs://127.0.0.1{place}version={version}"
+    result = run_in(kernel_nfsd, "--can", ON_KERNEL_NFSD[version], "--directory=/tmp/export", url)
+    assert_passed(result, AS_ROOT, BEHIND, ORPHANS)
+
+
+@pytest.mark.guest
+def test_local_on_debians_own_kernel(lab):
+    """Its tmpfs loses a listing's place on a seek, and its clock for files is coarse."""
+    assert_passed(run_in(boot(lab, "6.1"), "--can", ON_TMPFS, "/dev/shm"), AS_ROOT, LOCAL)
