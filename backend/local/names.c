@@ -201,8 +201,10 @@ int local_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle
 static void check_survival(struct slot *slot, int fd)
 {
     struct fs_attr attr;
-    if (fd >= 0 && !S_ISDIR(slot->seen.attr.mode) && slot->seen.attr.nlink > 1 &&
-        !sight_attr(fd, &attr) && attr.nlink)
+    /* An NFS mount would count the hidden name that it gives a file while `fd` holds it. */
+    bool is_last = slot->seen.volume == VOLUME_OTHER && slot->seen.attr.nlink == 1;
+    if (fd >= 0 && !S_ISDIR(slot->seen.attr.mode) && !is_last && !sight_attr(fd, &attr) &&
+        attr.nlink)
         slot->survivor_fd = fd;
     else
         close_fd(&fd);

@@ -137,6 +137,35 @@ static void names_cross_between_directories(void **state)
     assert_lists(&dir, "");
 }
 
-SUITE(concurrency, 0, TEST(many_transfers_share_a_file), TEST(opens_and_closes_overlap),
+struct handover {
+    const struct fs_handle *file, *dir;
+    int linked;
+};
+
+static void link_or_unlink(unsigned index, void *arg)
+{
+    struct handover *handover = arg;
+    struct fs_attr attr;
+    if (index)
+        handover->linked = FS(link, &me, handover->file, handover->dir, "f", &attr);
+    else
+        WORKER_CHECK(0, FS(unlink, &me, TOP, "f"));
+}
+
+static void a_link_that_beats_an_unlink_keeps_the_handle(void **state)
+{
+    struct handover handover = {.dir = make_dir(TOP, "d")};
+    for (int round = 0; round < 100; round++) {
+        handover.file = make_as(&me, TOP, "f", S_IFREG | 0644);
+        run_workers(2, link_or_unlink, &handover);
+        if (handover.linked < 0)
+            continue;
+        assert_same(handover.file, find(handover.dir, "f"));
+        OK(FS(unlink, &me, handover.dir, "f"));
+    }
+    assert_lists(handover.dir, "");
+}
+
+SUITE(concurrency, 0, TEST(a_link_that_beats_an_unlink_keeps_the_handle), TEST(many_transfers_share_a_file), TEST(opens_and_closes_overlap),
       TEST(one_of_many_creators_wins), TEST(handles_work_during_renames),
       TEST(names_cross_between_directories));
