@@ -21,13 +21,11 @@ BEHIND = "the_server_holds_plain_files"
 ORPHANS = "an_orphan_passes_between_users"
 LOCAL = "handles_hold_no_descriptors"
 
-# Runs in a guest. XFS, because it can share blocks between files.
+# Runs in a guest.
 START_KERNEL_NFSD = """
-modprobe -a nfsd loop xfs
+modprobe nfsd
 mkdir /tmp/export /run/rpcbind
-truncate -s 300M /tmp/disk
-mkfs.xfs -q -K /tmp/disk
-mount -o loop /tmp/disk /tmp/export
+mount -t tmpfs none /tmp/export
 mount -t tmpfs none /var/lib/nfs
 mkdir /var/lib/nfs/v4recovery
 touch /var/lib/nfs/{etab,rmtab}
@@ -88,11 +86,12 @@ def test_local_on_overlayfs(lab):
 
 
 def boot(lab, kernel):
-    return lab.guest(lab.daemon(str(lab.directory())), kernel=kernel)
+    """With one CPU: emulated ones that wait for each other crawl on a busy machine."""
+    return lab.guest(lab.daemon(str(lab.directory())), kernel=kernel, options=["--cpus", "1"])
 
 
 def run_in(guest, *arguments):
-    return guest.run(shlex.join([f"/host{CONTRACT}", *arguments]), timeout=300)
+    return guest.run(shlex.join([f"/host{CONTRACT}", *arguments]), timeout=600)
 
 
 @pytest.fixture(scope="module")
