@@ -6,7 +6,7 @@
 #include <errno.h>
 
 #define FIRST_PAUSE (10 * MILLISECOND)
-#define LONGEST_PAUSE SECOND
+#define LONGEST_PAUSE (500 * MILLISECOND)
 
 int nfs3_pause(struct nfs3 *nfs, struct nfs3_patience *patience)
 {

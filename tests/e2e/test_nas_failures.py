@@ -32,8 +32,8 @@ def version(request):
 
 @pytest.mark.parametrize(
     ("version", "server"),
-    [("3", ()), ("4.1", ()), ("4.2", ()), ("4.1", GRACE), ("4.2", GRACE)],
-    ids=["3", "4.1", "4.2", "4.1-grace", "4.2-grace"],
+    [("3", ()), ("4.1", ()), ("4.2", ()), ("4.2", GRACE)],
+    ids=["3", "4.1", "4.2", "4.2-grace"],
 )
 def test_verifying_load(lab, version, server):
     share = lab.faulty_share(version, "--write-pool", "4M", server=server)

@@ -99,9 +99,23 @@ def test_listing_goes_on_after_a_bad_cookie(share, remove_last):
     assert sorted(entry.name for entry in entries) == names
 
 
+@pytest.mark.parametrize("plus", [False, True])
+def test_listing_a_changing_directory_on_a_server_that_checks_cookies(lab, plus):
+    share = lab.faulty_share("3", server=("--export-option", "UseCookieVerifier = true"))
+    names = fill(share.directory)
+    (share.directory / "gone").touch()
+    share.fs.listdir(ROOT, plus)
+    (share.directory / "gone").unlink()
+    directory, entries = share.fs.opendir(ROOT), []
+    while page := share.fs.readdir(directory, entries[-1].offset if entries else 0, plus=plus):
+        entries += page
+        share.fs.mkdir(ROOT, "passing")
+        share.fs.rmdir(ROOT, "passing")
+    assert sorted(entry.name for entry in entries) == names
+
+
 def test_small_requests_and_short_replies(lab):
-    limits = [f"--export-option={key} = 8192".split("=", 1) for key in ("MaxRead", "MaxWrite")]
-    share = lab.faulty_share("3", server=[word for limit in limits for word in limit])
+    share = lab.faulty_share("3", server=("--export-option", "MaxRead = 8192; MaxWrite = 8192"))
 
     def halve(call, reply):
         cursor = results(reply)
