@@ -112,7 +112,7 @@ static void fill_lane(void *arg)
 static void count_error(struct load_result *result, const char *action, int failure)
 {
     if (result->errors++ == 0)
-        error_format(&result->first_error, "%s failed: %s", action, describe(failure));
+        log_error("%s failed: %s; further errors are only counted", action, describe(failure));
 }
 
 static void work_lane(void *arg)
@@ -123,7 +123,8 @@ static void work_lane(void *arg)
     uint64_t blocks = options->target.size / options->block_size;
     uint64_t *cursor = &load->cursors[lane->index / options->target.depth];
 
-    for (uint64_t start = now_ns(), end; start < load->deadline && !must_stop(load); start = end) {
+    for (uint64_t start = now_ns(), end = 0; end < load->deadline && !must_stop(load);
+         start = end) {
         bool write = random_below(lane, 100) >= options->workload->read_percent;
         uint64_t block =
             options->workload->sequential ? (*cursor)++ % blocks : random_below(lane, blocks);
@@ -200,7 +201,7 @@ static void measure(struct load *load)
     read_counters(target->driver, &result->after);
     result->after.peer = peer_measure(peer);
     result->has_rings = target->driver;
-    result->measured = !*load->options->interrupted;
+    result->measured = true;
 }
 
 static int fill_and_measure(struct load *load, struct error *error)
@@ -215,7 +216,8 @@ static int fill_and_measure(struct load *load, struct error *error)
     if (result < 0)
         return error_set(error, result, "cannot write the test data: %s%s", describe(result),
                          result == -ENOSPC || result == -EDQUOT ? "; give a smaller --size" : "");
-    measure(load);
+    if (!*load->options->interrupted)
+        measure(load);
     return 0;
 }
 

@@ -35,14 +35,13 @@ struct load_meters {
 struct load_result {
     struct histogram latency; /* of the requests that succeeded */
     uint64_t reads, errors;
-    struct error first_error;
     struct load_meters before, after;
-    bool measured; /* the workload ran to its end, with or without errors */
+    bool measured; /* the workload began, so there are figures */
     bool has_rings;
 };
 
 /*
- * Fills the target, runs the workload, and cleans up. Logs what goes wrong outside the workload,
- * and then returns false. `result` starts zeroed.
+ * Fills the target, runs the workload, and cleans up. Logs what goes wrong, and returns false
+ * if that was outside the workload. `result` starts zeroed.
  */
 YIELDS bool load_run(const struct load_options *options, struct load_result *result);

@@ -84,15 +84,13 @@ static bool run_load(struct bench *bench)
     bench->load.interrupted = &caught_signal;
 
     bool clean = loop_run(&bench->loop, load_in_loop, bench) == EXIT_SUCCESS;
+    bool reported = bench->result.measured &&
+                    bench_report_load(bench->path, &bench->load, &bench->result, bench->json);
     if (caught_signal) {
         signal(caught_signal, SIG_DFL);
         raise(caught_signal);
     }
-    if (bench->result.errors)
-        log_error("%s", bench->result.first_error.text);
-    return bench->result.measured &&
-           bench_report_load(bench->path, &bench->load, &bench->result, bench->json) && clean &&
-           !bench->result.errors;
+    return clean && reported && !bench->result.errors;
 }
 
 static bool succeeded(int result, const struct error *error)

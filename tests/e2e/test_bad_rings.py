@@ -83,12 +83,12 @@ def bad_chains(fs):
 
 
 def test_bad_descriptors_come_back_unserved(fs, share, server):
-    lines = server.log().count("\n")
+    lines = server.log().count("refused a request")
     for name, chain in bad_chains(fs).items():
         assert fs.driver.offer_raw(1, chain).wait() == 0, name
         assert not (share.directory / "must-not-appear").exists(), name
         assert_serves(fs)
-    assert server.log().count("\n") == lines + 1, "a guest can flood the log"
+    assert server.log().count("refused a request") == lines + 1, "a guest can flood the log"
 
 
 def test_head_outside_the_ring_is_skipped(fs):

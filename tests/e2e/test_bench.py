@@ -139,22 +139,23 @@ def test_signal_removes_the_scratch_folder(lab, path, number):
 @pytest.mark.parametrize(("size", "cause"), [(0, "only part"), (4 * MIB, "not what was written")])
 def test_short_or_wrong_data_is_an_error(lab, size, cause):
     share = lab.directory()
-    arguments = ["--socket-path", lab.virtiofsd(share), "--workload", "randread", "--seconds", "1"]
+    arguments = ["--socket-path", lab.virtiofsd(share), "--workload", "randread", "--seconds", "99"]
     process, file = start_load(lab, share, *arguments)
     with file.open("r+b") as data:
         data.write(bytes(size))
         data.truncate()
-    output, errors = process.communicate(timeout=PATIENCE)
-    assert process.returncode == 1 and json.loads(output)["errors"] > 0 and cause in errors
+    assert cause in process.stderr.readline()
+    process.terminate()
+    assert json.loads(process.communicate(timeout=PATIENCE)[0])["errors"] > 0
     assert not list(share.iterdir())
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_lost_daemon_ends_the_run_and_names_the_folder(lab, number):
+@pytest.mark.parametrize(("number", "timeout"), [(signal.SIGKILL, "1000"), (signal.SIGSTOP, "3")])
+def test_lost_daemon_ends_the_run_and_names_the_folder(lab, number, timeout):
     share = lab.directory()
     daemon = lab.daemon(str(share), process_group=0)
     lab.callback(daemon.kill)
-    arguments = ["--socket-path", daemon.socket, "--seconds", "1000", "--timeout", "2"]
+    arguments = ["--socket-path", daemon.socket, "--seconds", "1000", "--timeout", timeout]
     process, file = start_load(lab, share, *arguments)
     os.killpg(daemon.pid, number)
     _, errors = process.communicate(timeout=PATIENCE)

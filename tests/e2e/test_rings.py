@@ -96,13 +96,17 @@ def test_message_split_anywhere(lab, source):
 def test_no_interrupt_when_the_guest_wants_none(lab, local):
     fs = lab.virtiofs(lab.daemon(local), event_index=False)
     ring = fs.driver.rings[1].contents
-    fs.driver.pause()  # so that the interrupt for the mount has come
-    fs.driver.resume()
+
+    def poll_for_a_reply():
+        request = fs.start.getattr(ROOT)
+        wait_until(lambda: request.finished, "the reply")
+
+    # Each reply shows that any interrupt for the one before it has been sent.
+    poll_for_a_reply()
     os.eventfd_write(ring.call_fd, 1)
     os.eventfd_read(ring.call_fd)
-
-    request = fs.start.getattr(ROOT)
-    wait_until(lambda: request.finished, "the reply")
+    poll_for_a_reply()
+    poll_for_a_reply()
     with pytest.raises(BlockingIOError):
         os.eventfd_read(ring.call_fd)
 
