@@ -19,10 +19,14 @@ foreach name : ['numa', 'bsd', 'm']
   dpdk_deps += cc.find_library(name)
 endforeach
 
+sandbox_lib = static_library('sandbox',
+  'sandbox/calls.c', 'sandbox/paths.c', 'sandbox/privileges.c',
+  dependencies: [core, dependency('libseccomp')])
+sandbox = declare_dependency(link_with: sandbox_lib)
+
 daemon_sources = files(
   'config.c', 'config_file.c', 'control.c', 'daemon.c', 'host_mount.c', 'listener.c', 'main.c',
   'options.c', 'share.c', 'worker.c',
   'commands/command.c', 'commands/share.c', 'commands/status.c', 'commands/table.c',
-  'sandbox/calls.c', 'sandbox/paths.c', 'sandbox/privileges.c',
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
-daemon_deps = [session, stack, jansson, dpdk_deps, dependency('inih'), dependency('libseccomp')]
+daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -46,7 +47,10 @@ static bool listen_in(const char *parent)
         return false;
     snprintf(address.sun_path, sizeof(address.sun_path), "%s/s", directory);
     meeting.listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    /* The mode must still admit us after --user. Until it is gone, the directory keeps others out.
+     */
     bool listening = bind(meeting.listener, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+                     chmod(address.sun_path, DEFFILEMODE) == 0 &&
                      listen(meeting.listener, 1) == 0 &&
                      (meeting.path_fd = open(address.sun_path, O_PATH | O_CLOEXEC)) >= 0;
     if (!listening)

@@ -2,3 +2,5 @@
 subdir('core')
 subdir('proto')
 subdir('backend')
+subdir('stack')
+subdir('daemon')

@@ -18,11 +18,13 @@ class Daemon:
         self.control = directory / "control.sock"
         self.log_path = directory / "log"
         command = [PVNFSD, "--socket-path", self.socket, "--shared-dir", url]
-        command += ["--control", self.control, "--sandbox", "strict", *options]
+        self._start(*command, *options, **popen_options)
+
+    def _start(self, program, *options, **popen_options):
+        command = [program, "--control", self.control, "--sandbox", "strict", *options]
         with self.log_path.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **popen_options
-            )
+            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.process = subprocess.Popen(command, **(streams | popen_options))
         self.pid = self.process.pid
 
     def wait_until_ready(self):
@@ -54,3 +56,20 @@ class Daemon:
         """The share, as `pvnfs status` describes it."""
         report = pvnfs("status", "--control", self.control, "--json", status=None).stdout
         return json.loads(report)["shares"][0]
+
+
+class Service(Daemon):
+    """Serves each of `shares`, a name and a URL, from a configuration file in `directory`."""
+
+    def __init__(self, directory: Path, shares: dict[str, str], *settings: str, **popen_options):
+        self.control = directory / "control.sock"
+        self.log_path = directory / "log"
+        self.socket = self.socket_of(list(shares)[-1]) if shares else self.control
+        lines = ["[daemon]", *settings]
+        for name, url in shares.items():
+            lines += [f"[share {name}]", f"source = {url}", f"socket-path = {name}.sock"]
+        (directory / "pvnfs.conf").write_text("\n".join(lines))
+        self._start(PVNFSD, "--config", directory / "pvnfs.conf", **popen_options)
+
+    def socket_of(self, share: str) -> Path:
+        return self.control.with_name(f"{share}.sock")

@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from .daemon import Daemon
+from .daemon import Daemon, Service
 from .guest import Guest
+from .mount import HostMount
 from .nfs_server import NfsServer, Source
 from .programs import listening, terminate, virtiofsd, wait_until
 from .proxy import FaultProxy
@@ -46,13 +47,24 @@ class Lab(ExitStack):
         server = self.nfs_server(*server_options)
         return Source(kind, server.url(kind.removeprefix("nfs")), server.directory, server)
 
-    def daemon(self, source: Source | str, *options: str, **popen_options) -> Daemon:
+    def _keep(self, program, ready=True):
+        self.callback(lambda: print(program.log(), end=""))
+        self.callback(program.stop)
+        if ready:
+            program.wait_until_ready()
+        return program
+
+    def daemon(self, source: Source | str, *options: str, ready=True, **popen_options) -> Daemon:
         url = source.url if isinstance(source, Source) else source
-        daemon = Daemon(self.directory(), url, *options, **popen_options)
-        self.callback(lambda: print(daemon.log(), end=""))
-        self.callback(daemon.stop)
-        daemon.wait_until_ready()
-        return daemon
+        return self._keep(Daemon(self.directory(), url, *options, **popen_options), ready)
+
+    def service(self, shares: dict[str, str], *settings: str, **popen_options) -> Service:
+        """A daemon with a configuration file. `settings` are lines of its [daemon] section."""
+        return self._keep(Service(self.directory(), shares, *settings, **popen_options))
+
+    def mount(self, source: Source | str, *options: str) -> HostMount:
+        url = source.url if isinstance(source, Source) else source
+        return self._keep(HostMount(self.directory(), url, *options))
 
     def guest(self, *daemons: Daemon, kernel: str = "6.12", options=()) -> Guest:
         """Boots a guest with the daemons' shares at /mnt, /mnt2 and so on."""

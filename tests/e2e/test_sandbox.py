@@ -1,0 +1,55 @@
+"""The daemon's confinement. tests/unit/daemon/test_sandbox.c tries what it forbids."""
+
+import os
+import pwd
+import re
+from pathlib import Path
+
+from harness.fuse import ROOT
+from harness.programs import pvnfs
+
+DAC_OVERRIDE, NET_BIND_SERVICE = 1 << 1, 1 << 10
+
+
+def threads(daemon, field):
+    """The values that the daemon's threads have for a field of /proc's status."""
+    texts = (path.read_text() for path in Path(f"/proc/{daemon.pid}/task").glob("*/status"))
+    return {re.search(rf"^{field}:\s*(\S+)", text, re.MULTILINE)[1] for text in texts}
+
+
+def capabilities(daemon):
+    return {int(value, 16) for value in threads(daemon, "CapPrm")}
+
+
+def test_every_thread_is_confined_by_default(lab, nfs_server):
+    daemon = lab.daemon(nfs_server.url(), "--sandbox", "full")
+    lab.virtiofs(daemon).mkdir(ROOT, "d")
+    assert threads(daemon, "Seccomp") == {"2"} and threads(daemon, "NoNewPrivs") == {"1"}
+    assert capabilities(daemon) == {DAC_OVERRIDE | NET_BIND_SERVICE}
+    assert capabilities(lab.daemon(nfs_server.url(), "--sandbox", "none")) != capabilities(daemon)
+
+
+def test_another_user_still_reconnects_from_a_reserved_port(lab):
+    server, sockets = lab.nfs_server("--privileged-port"), lab.directory()
+    nobody = pwd.getpwnam("nobody").pw_uid
+    os.chown(sockets, nobody, -1)
+    options = "--socket-path", sockets / "fs.sock", "--control", sockets / "control.sock"
+    daemon = lab.daemon(server.url("3").replace("127.0.0.1", "localhost"), "--user", "nobody",
+                        *options, ready=False, env={**os.environ, "LSAN_OPTIONS": "detect_leaks=0"})  # fmt: skip
+    daemon.socket = sockets / "fs.sock"
+    daemon.wait_until_ready()
+    assert threads(daemon, "Uid") == {str(nobody)} and capabilities(daemon) == {NET_BIND_SERVICE}
+    guest = lab.virtiofs(daemon)
+    server.restart()
+    guest.mkdir(ROOT, "d")
+    assert (server.directory / "d").stat().st_uid == 0
+
+
+def test_later_shares_need_an_allowed_path(lab):
+    allowed, other = lab.directory(), lab.directory()
+    daemon = lab.service({}, f"allow-path = {allowed}")
+    add = "share", "add", "--control", daemon.control, "s"
+    assert "--allow-path" in pvnfs(*add, other, "--socket-path", allowed / "s", status=1).stderr
+    assert "--allow-path" in pvnfs(*add, allowed, "--socket-path", other / "s", status=1).stderr
+    pvnfs(*add, allowed, "--socket-path", allowed / "s")
+    lab.virtiofs(allowed / "s").mkdir(ROOT, "d")

@@ -1,0 +1,2 @@
+test('tables', executable('test_tables', 'test_tables.c', dependencies: [session, cmocka]))
+test('sandbox', executable('test_sandbox', 'test_sandbox.c', dependencies: [sandbox, core, cmocka]))

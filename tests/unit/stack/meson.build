@@ -1,0 +1,1 @@
+test('source', executable('test_source', 'test_source.c', dependencies: [stack, cmocka]))
