@@ -45,6 +45,7 @@ struct orphans {
     unsigned open_files; /* including those under way */
     unsigned blind_removals;
     struct waitq sighted;
+    bool counts_links; /* the source has been seen to, so a count of 0 means something */
 
     struct list all; /* the orphans */
     struct coro_group renewer;

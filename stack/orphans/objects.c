@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 struct object *object_find(struct fs *fs, const struct fs_handle *handle)
 {
@@ -60,7 +61,10 @@ void object_unlock(struct object *object)
 
 int correct_links(struct fs *fs, int result, const struct fs_handle *handle, struct fs_attr *attr)
 {
-    if (result < 0 || list_empty(&orphans_of(fs)->all))
+    if (result < 0)
+        return result;
+    orphans_of(fs)->counts_links |= S_ISREG(attr->mode) && attr->nlink;
+    if (list_empty(&orphans_of(fs)->all))
         return result;
     const struct object *object = object_find(fs, handle);
     if (object && object->home && attr->nlink)
@@ -137,6 +141,11 @@ int orphans_open(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     object_unlock(object);
 
     int result = NEXT(fs, open, cred, handle, access, out, file);
+    /* Linux's NFS server answers for a removed file for a moment longer, and then stops. */
+    if (!result && !out->nlink && orphans->counts_links) {
+        NEXT(fs, close, *file);
+        result = -ESTALE;
+    }
     if (result < 0) {
         count_close(fs, object);
         return result;
@@ -159,7 +168,7 @@ int orphans_create(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     object->opens++;
     object->opener = *cred;
     note_opening(fs, *file, object, cred);
-    return result;
+    return correct_links(fs, result, &out->handle, &out->attr);
 }
 
 int orphans_close(struct fs *fs, struct fs_file *file)

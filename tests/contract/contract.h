@@ -108,6 +108,7 @@ struct fs_attr change(const struct fs_handle *handle, struct fs_change wanted);
 void write_text(struct fs_file *file, uint64_t offset, const char *text);
 void assert_reads(struct fs_file *file, const char *text); /* the whole file */
 void assert_holds(const struct fs_handle *handle, const char *text);
+void assert_gone(const struct fs_handle *handle);
 void assert_same(const struct fs_handle *one, const struct fs_handle *another);
 /* `names` are sorted and joined by spaces, without "." and "..". */
 void assert_lists(const struct fs_handle *dir, const char *names);

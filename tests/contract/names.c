@@ -238,8 +238,8 @@ static void a_removed_object_is_stale(void **state)
     make_file(TOP, "s", "new");
     OK(move(TOP, "s", TOP, "r"));
 
-    GIVES(-ESTALE, try_getattr(file));
-    GIVES(-ESTALE, try_getattr(replaced));
+    assert_gone(file);
+    assert_gone(replaced);
     GIVES(-ESTALE, try_open(&me, file, FS_READ));
     GIVES(-ESTALE, try_change(&me, file, (struct fs_change){.set = FS_SET_SIZE}));
     GIVES_EITHER(-ESTALE, -ENOENT, try_make(&me, dir, "x", S_IFDIR | 0755));

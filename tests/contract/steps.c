@@ -1,4 +1,5 @@
 /* Short ways to say what many tests do. */
+#include "core/timer.h"
 #include "tests/contract/contract.h"
 
 const struct fs_handle *find_by(const struct client *client, const struct fs_handle *dir,
@@ -98,6 +99,17 @@ void assert_holds(const struct fs_handle *handle, const char *text)
     struct fs_file *file = open_by(&first, &me, handle, FS_READ);
     assert_reads(file, text);
     close_file(file);
+}
+
+/* Linux's NFS server keeps a file that it has read or written for a moment after its removal. */
+void assert_gone(const struct fs_handle *handle)
+{
+    uint64_t deadline = now_ns() + 30 * SECOND;
+    struct fs_attr attr;
+    int result;
+    while (!(result = FS(getattr, &me, handle, NULL, &attr)) && !attr.nlink && now_ns() < deadline)
+        coro_sleep(10 * MILLISECOND, "the server to let go");
+    GIVES(-ESTALE, result);
 }
 
 void assert_same(const struct fs_handle *one, const struct fs_handle *another)

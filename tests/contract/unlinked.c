@@ -31,7 +31,7 @@ static void an_unlinked_file_lasts_until_its_last_close(void **state)
     assert_usable(handle, again);
     GIVES(-ENOENT, FS(link, &me, handle, TOP, "back", &attr));
     close_file(again);
-    GIVES(-ESTALE, try_getattr(handle));
+    assert_gone(handle);
 }
 
 static void a_replaced_file_lasts_too(void **state)
@@ -129,7 +129,7 @@ static void close_open_and_removal_race(void **state)
         race.handle = make_file(race.dir, "f", "x");
         OK(FS(open, &me, race.handle, FS_READ, &attr, &race.file));
         run_workers(3, close_open_or_remove, &race);
-        GIVES(-ESTALE, try_getattr(race.handle));
+        assert_gone(race.handle);
     }
 }
 
