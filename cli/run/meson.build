@@ -11,4 +11,4 @@ cli_sources += custom_target('embedded',
             '-DINIT_PROGRAM="@INPUT1@"', '-DFETCH_KERNEL_SCRIPT="@INPUT2@"'])
 
 cli_sources += files('child.c', 'initramfs.c', 'kernel.c', 'kvm.c', 'options.c', 'qemu.c',
-                     'relay.c', 'share.c', 'wait.c', )
+                     'relay.c', 'share.c', 'wait.c')
