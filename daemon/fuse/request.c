@@ -37,10 +37,16 @@ struct fuse_entry_out tell_entry(struct session *session, struct node *node,
                                  const struct fs_attr *attr)
 {
     struct fuse_attr_out told = tell_attr(session, node, attr);
+    /*
+     * nfs-ganesha reaches sockets and devices by name. Asked by handle for one that it has dropped,
+     * as it does when any link goes, it answers EINVAL from then on. So the guest asks by name.
+     */
+    bool by_name = S_ISSOCK(attr->mode) || S_ISCHR(attr->mode) || S_ISBLK(attr->mode);
+    uint64_t timeout = by_name ? 0 : session->options.attr_timeout;
     return (struct fuse_entry_out){
         .nodeid = node->id,
-        .entry_valid = session->options.attr_timeout / SECOND,
-        .entry_valid_nsec = (uint32_t)(session->options.attr_timeout % SECOND),
+        .entry_valid = timeout / SECOND,
+        .entry_valid_nsec = (uint32_t)(timeout % SECOND),
         .attr_valid = told.attr_valid,
         .attr_valid_nsec = told.attr_valid_nsec,
         .attr = told.attr,

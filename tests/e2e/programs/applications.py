@@ -301,6 +301,18 @@ def extended_attributes_work_or_say_that_they_do_not():
 
 
 @check
+def special_files_outlive_one_of_their_links():
+    for kind in stat.S_IFSOCK, stat.S_IFCHR, stat.S_IFBLK, stat.S_IFIFO:
+        for removed, kept in "ab", "ba":
+            os.mknod("a", kind | 0o600, os.makedev(1, 3))
+            os.link("a", "b")
+            os.unlink(removed)
+            os.chmod(kept, 0o640)
+            assert (os.stat(kept).st_mode, os.stat(kept).st_nlink) == (kind | 0o640, 1)
+            os.unlink(kept)
+
+
+@check
 def any_bytes_make_a_name():
     every_byte = bytes(byte for byte in range(1, 256) if byte != ord("/"))
     names = [
