@@ -15,14 +15,17 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 enum {
     REQUESTS_MAX = 64,
     TURNS_MAX = 100000,
-    IDS_KEPT = 8
+    IDS_KEPT = 8,
+    ARGUMENT_WORDS = 12
 };
 
 /* The first byte of each step. The lowest bits choose what the file system fails with. */
@@ -137,31 +140,57 @@ struct message {
     uint64_t words[(UINT8_MAX + 1) / sizeof(uint64_t)];
 };
 
-/* A sound header, and any argument that is a small number may stand for a live id. */
-static size_t compose(struct run *run, struct message *message)
+static bool starts_with_file(uint32_t opcode)
+{
+    static const uint8_t opcodes[] = {
+        FUSE_READ,      FUSE_WRITE,   FUSE_FLUSH,           FUSE_FSYNC,    FUSE_RELEASE,
+        FUSE_FALLOCATE, FUSE_LSEEK,   FUSE_COPY_FILE_RANGE, FUSE_GETLK,    FUSE_SETLK,
+        FUSE_SETLKW,    FUSE_READDIR, FUSE_READDIRPLUS,     FUSE_FSYNCDIR, FUSE_RELEASEDIR,
+    };
+    return memchr(opcodes, (int)opcode, sizeof(opcodes));
+}
+
+/* One byte gives a value that is likely to mean something. A small one is also a name. */
+static uint64_t take_word(struct fuzz_input *input)
+{
+    static const uint64_t edges[] = {
+        FS_OFFSET_MAX,       FS_OFFSET_MAX - 1, UINT64_MAX, 1ULL << 32,
+        O_APPEND | O_WRONLY, O_DIRECT | O_RDWR, S_IFCHR,    'a' | 'b' << 16, /* two names */
+    };
+    uint64_t code = fuzz_number(input, 1);
+    if (code < 0xe0)
+        return code;
+    return code - 0xe0 < ARRAY_LEN(edges) ? edges[code - 0xe0] : fuzz_number(input, 8);
+}
+
+static struct fuse_in_header header_for(uint32_t opcode, uint64_t node)
+{
+    return (struct fuse_in_header){.len = sizeof(struct message), .opcode = opcode, .nodeid = node};
+}
+
+/* A request of a sound length that names ids which the session has given out. */
+static void compose(struct run *run, struct message *message)
 {
     struct fuzz_input *input = &run->input;
     uint32_t opcode = fuzz_number(input, 1) % FUSE_OPCODES;
     uint32_t who = (uint32_t)fuzz_number(input, 1);
-    size_t size = fuzz_number(input, 1);
+    uint64_t *words = message->words;
 
-    message->header = (struct fuse_in_header){
-        .len = (uint32_t)(sizeof(message->header) + size),
-        .opcode = opcode,
-        .unique = who,
-        .nodeid = run->nodes.kept[who % IDS_KEPT],
-        .uid = who / IDS_KEPT % 2,
-        .pid = who / IDS_KEPT / 2,
-    };
-    fuzz_take(input, message->words, size);
-    bool names_node = opcode == FUSE_LINK || opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
-    bool names_file_later = opcode == FUSE_GETATTR || opcode == FUSE_SETATTR;
-    uint64_t *id = &message->words[names_file_later];
-    if (*id < IDS_KEPT)
-        *id = (names_node ? &run->nodes : &run->files)->kept[*id];
+    message->header = header_for(opcode, run->nodes.kept[who % IDS_KEPT]);
+    message->header.unique = who;
+    message->header.uid = who / IDS_KEPT % 2;
+    message->header.pid = who / IDS_KEPT / 2;
+    for (size_t i = 0, count = fuzz_number(input, 1) % ARGUMENT_WORDS; i < count; i++)
+        words[i] = take_word(input);
+
+    if (opcode == FUSE_LINK || opcode == FUSE_RENAME || opcode == FUSE_RENAME2)
+        words[0] = run->nodes.kept[words[0] % IDS_KEPT];
+    else if (opcode == FUSE_GETATTR || opcode == FUSE_SETATTR)
+        words[1] = run->files.kept[words[1] % IDS_KEPT];
+    else if (starts_with_file(opcode))
+        words[0] = run->files.kept[words[0] % IDS_KEPT];
     if (opcode == FUSE_COPY_FILE_RANGE)
-        message->words[3] = run->files.kept[message->words[3] % IDS_KEPT];
-    return message->header.len;
+        words[3] = run->files.kept[words[3] % IDS_KEPT];
 }
 
 static void take_step(struct run *run)
@@ -169,7 +198,7 @@ static void take_step(struct run *run)
     static const int errors[] = {EIO, ENOENT, EACCES, EPERM, ESTALE, EAGAIN, EEXIST, EOPNOTSUPP};
     uint8_t step = (uint8_t)fuzz_number(&run->input, 1);
     struct message message = {0};
-    size_t size;
+    size_t size = sizeof(message);
 
     if (step == STEP_RESET) {
         session_reset(run->session);
@@ -182,22 +211,30 @@ static void take_step(struct run *run)
         size = fuzz_number(&run->input, 1);
         fuzz_take(&run->input, &message, size);
     } else {
-        size = compose(run, &message);
+        compose(run, &message);
     }
     start(run, &message, size, room);
     coro_sleep(step & STEP_OVERLAP ? 0 : 5 * MILLISECOND, "the request");
 }
 
+static void call(struct run *run, uint32_t opcode, uint64_t node, uint64_t argument)
+{
+    struct message message = {header_for(opcode, node), {argument}};
+    start(run, &message, sizeof(message), sizeof(message));
+    coro_group_wait(&run->requests, "the request");
+}
+
+/* With files open from the start, a short input reaches every handler. */
 static void mount_share(struct run *run)
 {
-    struct {
-        struct fuse_in_header header;
-        struct fuse_init_in init;
-    } message = {{sizeof(message), FUSE_INIT}, {FUSE_KERNEL_VERSION, FUSE_OUR_MINOR}};
-
-    start(run, &message, sizeof(message), sizeof(struct fuse_init_out));
-    coro_group_wait(&run->requests, "the mount");
     run->nodes = (struct ids){{FUSE_ROOT_ID}, 1};
+    call(run, FUSE_INIT, 0, FUSE_KERNEL_VERSION | (uint64_t)FUSE_OUR_MINOR << 32);
+    for (uint64_t object = 1; object <= 2; object++) {
+        call(run, FUSE_LOOKUP, FUSE_ROOT_ID, object);
+        call(run, FUSE_OPEN, run->nodes.kept[object], O_RDWR);
+    }
+    call(run, FUSE_OPENDIR, FUSE_ROOT_ID, O_RDONLY);
+    assert(run->files.count >= 2);
 }
 
 static void look_at(const struct request_report *request, void *arg)
