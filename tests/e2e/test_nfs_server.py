@@ -30,3 +30,9 @@ def test_own_network_serves_clients_that_take_no_port(lab):
     create = ["qemu-img", "create", "-f", "raw", "nfs://127.0.0.1/export/disk", "1M"]
     run(SCRIPTS / "nfs-server", "--own-network", directory, "--", *create)
     assert (directory / "disk").stat().st_size == 1 << 20
+
+
+def test_an_export_that_ganesha_rejects_is_an_error(lab):
+    options = ["--export-option", "Anonymous_Uid = nonsense"]
+    result = run(SCRIPTS / "nfs-server", *options, lab.directory(), "--", "true", status=1)
+    assert "cannot export" in result.stderr
