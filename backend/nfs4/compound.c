@@ -115,7 +115,7 @@ static int take_slot(struct compound *c)
             continue;
         }
         int slot = ~session->busy ? __builtin_ctzll(~session->busy) : NFS4_SLOTS;
-        if ((uint32_t)slot < session->usable) {
+        if (slot < NFS4_SLOTS && (uint32_t)slot < session->usable) {
             session->busy |= (uint64_t)1 << slot;
             return slot;
         }
