@@ -166,6 +166,7 @@ static void a_link_that_beats_an_unlink_keeps_the_handle(void **state)
     assert_lists(handover.dir, "");
 }
 
-SUITE(concurrency, 0, TEST(a_link_that_beats_an_unlink_keeps_the_handle), TEST(many_transfers_share_a_file), TEST(opens_and_closes_overlap),
+SUITE(concurrency, 0, TEST(a_link_that_beats_an_unlink_keeps_the_handle),
+      TEST(many_transfers_share_a_file), TEST(opens_and_closes_overlap),
       TEST(one_of_many_creators_wins), TEST(handles_work_during_renames),
       TEST(names_cross_between_directories));
