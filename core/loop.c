@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -17,6 +18,9 @@ enum {
 };
 
 #define POLL_FIRST_STEP (4 * MICROSECOND)
+#define YIELD_ALONE (5 * MICROSECOND) /* a sched_yield that takes longer ran another thread */
+#define TRUCE_SHORTEST MILLISECOND
+#define TRUCE_LONGEST (128 * MILLISECOND)
 #define TRIM_AFTER (2 * SECOND)
 
 struct loop {
@@ -24,7 +28,8 @@ struct loop {
     struct list pollers, deferred;
     uint64_t now;
     uint64_t poll_max, poll_window;
-    bool untrimmed; /* coroutines have run since the pool was last trimmed */
+    uint64_t truce, truce_end; /* a time without polling, because others want the core */
+    bool untrimmed;            /* coroutines have run since the pool was last trimmed */
 
     pthread_mutex_t inbox_lock;
     struct list inbox;
@@ -272,13 +277,39 @@ static void adapt_polling(struct loop *loop, uint64_t gap)
         loop->poll_window = loop->poll_window > POLL_FIRST_STEP ? loop->poll_window / 2 : 0;
 }
 
+/*
+ * Polling pays only on a core that would otherwise be idle. On a busy host it holds up the very
+ * threads that it waits for, the guest's or a local server's. So offer the core each time round,
+ * and if it is taken, stop polling for a while: for longer each time that it is still wanted.
+ */
+static bool core_is_wanted(struct loop *loop)
+{
+    uint64_t before = now_ns();
+    sched_yield();
+    uint64_t after = now_ns();
+    if (after - before < YIELD_ALONE)
+        return false;
+
+    bool again = before < loop->truce_end + 4 * TRUCE_SHORTEST;
+    loop->truce = again ? MIN(2 * loop->truce, TRUCE_LONGEST) : TRUCE_SHORTEST;
+    loop->truce_end = after + loop->truce;
+    return true;
+}
+
+static bool keeps_polling(struct loop *loop, bool worked, uint64_t last_work)
+{
+    return loop->now < last_work + loop->poll_window && loop->poll_window &&
+           loop->now >= loop->truce_end && (worked || !core_is_wanted(loop));
+}
+
 static void run_until_ended(struct loop *loop)
 {
     uint64_t last_work = 0;
     while (!loop->ended) {
-        if (run_turn(loop))
-            last_work = loop->poll_max ? now_ns() : loop->now;
-        if (loop->ended || coro_any_ready() || loop->now < last_work + loop->poll_window) {
+        bool worked = run_turn(loop);
+        if (worked && loop->poll_max)
+            last_work = now_ns();
+        if (loop->ended || coro_any_ready() || keeps_polling(loop, worked, last_work)) {
             exchange(loop);
             continue;
         }

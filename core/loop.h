@@ -5,7 +5,7 @@
  * One turn: completions and timers, pollers, ready coroutines, deferred tasks, then one system call
  * that submits everything queued. After a turn with no work the loop polls for a while, and then
  * sleeps. That while adapts: it grows when work arrives just after the loop gave up, and shrinks
- * when polling was in vain.
+ * when polling was in vain. The loop does not poll at all while other threads want its core.
  */
 #pragma once
 
