@@ -19,6 +19,8 @@ struct target_options {
     unsigned workers,
         depth;      /* worker N has the Nth `depth` lanes, and a queue if there are enough */
     bool overwrite; /* a disk that holds data */
+    const char *credentials; /* these three are for an SMB SOURCE */
+    bool sign, seal;
 };
 
 struct target {

@@ -103,7 +103,9 @@ int target_open_direct(const struct target_options *options, struct target **out
     direct->health.name = options->address;
     fs_cred_of_process(&direct->cred);
     *out = &direct->target;
-    result = stack_open_backend(&source, &(struct stack_options){.nas_timeout = options->patience},
-                                &direct->health, &direct->fs, error);
+    struct stack_options stack = {.nas_timeout = options->patience,
+                                  .credentials = options->credentials,
+                                  .smb = {.sign = options->sign, .seal = options->seal}};
+    result = stack_open_backend(&source, &stack, &direct->health, &direct->fs, error);
     return result ?: scratch_explain_making(&direct->scratch, make_scratch(direct), error);
 }

@@ -23,6 +23,7 @@ static const char usage[] =
     "  --socket-path SOCK      a virtio-fs daemon, such as pvnfsd or virtiofsd\n"
     "  --blk-socket-path SOCK  a vhost-user-blk daemon with a blank disk, which is left blank\n"
     "  --direct SOURCE         the back end itself, called from this process\n"
+    "  --credentials FILE      with --sign and --seal: for an SMB SOURCE, as in 'pvnfsd --help'\n"
     "  --workload NAME         db (random, 67% reads; the default), randread, seqread or seqwrite\n"
     "  --seconds N             how long to measure (default 10)\n"
     "  --size SIZE             of the file (default 256M)\n"
@@ -38,6 +39,9 @@ static const struct option known_options[] = {
     {"socket-path", required_argument, NULL, 'v'},
     {"blk-socket-path", required_argument, NULL, 'k'},
     {"direct", required_argument, NULL, 'D'},
+    {"credentials", required_argument, NULL, 'C'},
+    {"sign", no_argument, NULL, 'G'},
+    {"seal", no_argument, NULL, 'E'},
     {"workload", required_argument, NULL, 'l'},
     {"seconds", required_argument, NULL, 's'},
     {"size", required_argument, NULL, 'z'},
@@ -125,7 +129,7 @@ static const struct benchmark {
     const char *options; /* those of known_options that it takes */
     const char *paths;
 } benchmarks[] = {
-    {"load", run_load, "vkDlszbdwptyjh", "one of --socket-path, --blk-socket-path and --direct"},
+    {"load", run_load, "vkDCGElszbdwptyjh", "one of --socket-path, --blk-socket-path and --direct"},
     {"idle", run_idle, "vstjh", "--socket-path"},
     {"walk", run_walk, "vtjh", "--socket-path"},
 };
@@ -176,6 +180,9 @@ static const char *set_option(struct bench *bench, int option, const char *value
         return set_path(bench, "blk", target_open_blk, value);
     case 'D':
         return set_path(bench, "direct", target_open_direct, value);
+    case 'C':
+        load->target.credentials = value;
+        return NULL;
     case 'l':
         load->workload = workload_find(value);
         return load->workload ? NULL : "db, randread, seqread or seqwrite";
@@ -198,6 +205,8 @@ static const char *set_option(struct bench *bench, int option, const char *value
         return NULL;
     default:
         load->target.overwrite |= option == 'y';
+        load->target.sign |= option == 'G';
+        load->target.seal |= option == 'E';
         bench->json |= option == 'j';
         bench->help |= option == 'h';
         return NULL;

@@ -12,17 +12,22 @@
 #include <sys/stat.h>
 
 static const char usage[] =
-    "Usage: pvnfs check SOURCE [--json]\n"
+    "Usage: pvnfs check SOURCE [--credentials FILE] [--sign] [--seal] [--json]\n"
     "\n"
     "Tells whether pvnfsd, run by you on this host, can serve SOURCE, and what guests will get.\n"
     "It writes nothing. It exits 1, with the cause and the cure, if SOURCE cannot be served.\n"
     "\n"
-    "  SOURCE  nfs://host[:port]/path[?version=3|4|4.1|4.2][&mountport=N], host:/path,\n"
-    "          or a local directory\n"
-    "  --json  print the findings as JSON\n";
+    "  SOURCE              nfs://host[:port]/path[?version=3|4|4.1|4.2][&mountport=N], "
+    "host:/path,\n"
+    "                      smb://[domain;][user@]host[:port]/share[/path], //host/share,\n"
+    "                      or a local directory\n"
+    "  --credentials FILE  the SMB log-in, in mount.cifs's format; without it, a guest's\n"
+    "  --sign, --seal      insist on SMB's signing, or on its encryption\n"
+    "  --json              print the findings as JSON\n";
 
 struct check {
     const char *source;
+    struct stack_options options;
     struct findings found;
     struct error error;
 };
@@ -30,6 +35,11 @@ struct check {
 static bool is_nfs(const struct findings *found)
 {
     return found->source.kind == SOURCE_NFS;
+}
+
+static bool is_smb(const struct findings *found)
+{
+    return found->source.kind == SOURCE_SMB;
 }
 
 static bool is_writable(const struct findings *found)
@@ -52,6 +62,8 @@ static void PRINTF(2, 3) row(const char *label, const char *format, ...)
 
 static const char *describe_writers(const struct findings *found)
 {
+    if (is_smb(found))
+        return is_writable(found) ? "yes" : "no; change this user's permissions, or use --readonly";
     if (!is_nfs(found))
         return is_writable(found) ? "yes" : "no; change its mode or owner, or use --readonly";
     if (found->stranger_rights & FS_WRITE)
@@ -98,6 +110,16 @@ static void print_nfs_rows(const struct findings *found)
     row("squashing", "%s", describe_squashing(found->squashing));
 }
 
+static void print_smb_rows(const struct smb_facts *facts)
+{
+    row("log-in", "%s", facts->guest ? "without a password" : "with a password");
+    row("protection", "%s",
+        facts->seals   ? "encrypted"
+        : facts->signs ? "signed, not encrypted (--seal asks for that)"
+                       : "none (--sign and --seal ask for it)");
+    row("owners and modes", "%s", "come from --uid, --gid, --file-mode and --dir-mode");
+}
+
 static void print_text(const struct check *check)
 {
     const struct findings *found = &check->found;
@@ -106,8 +128,11 @@ static void print_text(const struct check *check)
     row("protocol", "%s", found->protocol);
     if (is_nfs(found))
         print_nfs_rows(found);
-    row("top directory", "owner %u, group %u, mode %04o", found->top.uid, found->top.gid,
-        found->top.mode & ALLPERMS);
+    if (is_smb(found))
+        print_smb_rows(&found->smb);
+    else
+        row("top directory", "owner %u, group %u, mode %04o", found->top.uid, found->top.gid,
+            found->top.mode & ALLPERMS);
     row("writable", "%s", describe_writers(found));
     row("locks", "%s",
         found->features & FS_HAS_LOCKS
@@ -165,13 +190,16 @@ static json_t *findings_json(const struct findings *found)
     /* clang-format on */
     if (is_nfs(found))
         json_object_update_new(object, nfs_json(found));
+    if (is_smb(found))
+        json_object_update_new(object, json_pack("{sb sb sb}", "guest", found->smb.guest, "signed",
+                                                 found->smb.signs, "encrypted", found->smb.seals));
     return object;
 }
 
 static void print_json(const struct check *check, bool ok)
 {
-    json_t *object =
-        json_pack("{si so sb}", "schema", 1, "source", json_text(check->source), "ok", ok);
+    json_t *object = json_pack("{si so sb}", "schema", 1, "source",
+                               json_text(source_fit_to_show(check->source)), "ok", ok);
     if (ok)
         json_object_update_new(object, findings_json(&check->found));
     else
@@ -186,15 +214,16 @@ static void print_json(const struct check *check, bool ok)
 static int check_in_loop(void *arg)
 {
     struct check *check = arg;
-    if (!check_probe(check->source, &check->found, &check->error))
+    if (!check_probe(check->source, &check->options, &check->found, &check->error))
         return EXIT_SUCCESS;
     log_error("%s", check->error.text);
     return EXIT_FAILURE;
 }
 
-static int run_check(const char *source, bool as_json)
+static int run_check(const char *source, const struct stack_options *options, bool as_json)
 {
-    struct check check = {.source = source, .error = {"the event loop could not start"}};
+    struct check check = {
+        .source = source, .options = *options, .error = {"the event loop could not start"}};
     int status = loop_run(&(struct loop_options){0}, check_in_loop, &check);
     if (as_json)
         print_json(&check, status == EXIT_SUCCESS);
@@ -209,23 +238,34 @@ static int run_check(const char *source, bool as_json)
 
 int command_check(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"credentials", required_argument, NULL, 'c'},
+                                            {"sign", no_argument, NULL, 's'},
+                                            {"seal", no_argument, NULL, 'e'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    struct stack_options login = {0};
     bool as_json = false;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) >= 0;) {
         if (option == 'h') {
             fputs(usage, stdout);
             return EXIT_SUCCESS;
         }
-        if (option != 'j') {
-            log_error("unknown option '%s'; see 'pvnfs check --help'", argv[optind - 1]);
+        if (!strchr("csej", option)) {
+            const char *word = argv[optind - 1];
+            log_error("%s option '%.*s'; see 'pvnfs check --help'",
+                      option == ':' ? "no value for the" : "unknown", (int)strcspn(word, "="),
+                      word);
             return EXIT_USAGE;
         }
-        as_json = true;
+        login.credentials = option == 'c' ? optarg : login.credentials;
+        login.smb.sign |= option == 's';
+        login.smb.seal |= option == 'e';
+        as_json |= option == 'j';
     }
     if (optind != argc - 1) {
         log_error("give one SOURCE, such as nfs://host/path; see 'pvnfs check --help'");
         return EXIT_USAGE;
     }
-    return run_check(argv[optind], as_json);
+    return run_check(argv[optind], &login, as_json);
 }

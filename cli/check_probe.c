@@ -115,6 +115,13 @@ static YIELDS int probe_nfs_rights(struct probe *probe)
     return result;
 }
 
+static YIELDS int probe_smb(struct probe *probe)
+{
+    int result = smb_find_facts(probe->fs, &probe->findings->smb);
+    probe->findings->own_rights = probe->findings->smb.rights;
+    return result;
+}
+
 static void probe_local_rights(struct findings *found)
 {
     const char *path = found->source.directory;
@@ -163,19 +170,25 @@ static YIELDS int probe_open_source(struct probe *probe)
         time_round_trip(probe) ?: fs->ops->statfs(fs, &probe->self, &top.handle, &found->space);
     if (!result && found->source.kind == SOURCE_NFS)
         result = probe_nfs_rights(probe);
+    else if (!result && found->source.kind == SOURCE_SMB)
+        result = probe_smb(probe);
     else if (!result)
         probe_local_rights(found);
     fs->ops->forget(fs, &top.handle);
     return result;
 }
 
-int check_probe(const char *text, struct findings *out, struct error *error)
+int check_probe(const char *text, const struct stack_options *options, struct findings *out,
+                struct error *error)
 {
     struct health health = {.name = text};
     struct probe probe = {.findings = out};
+    struct stack_options opening = looking_only;
+    opening.credentials = options->credentials;
+    opening.smb = options->smb;
     fs_cred_of_process(&probe.self);
     int result = source_parse(text, &out->source, error)
-                     ?: stack_open_backend(&out->source, &looking_only, &health, &probe.fs, error);
+                     ?: stack_open_backend(&out->source, &opening, &health, &probe.fs, error);
     if (result)
         return result;
 
@@ -186,6 +199,11 @@ int check_probe(const char *text, struct findings *out, struct error *error)
                          "%s was reached, but its top directory cannot be examined: %s; check the "
                          "server's log",
                          text, strerror(-result));
+    if (out->source.kind == SOURCE_SMB && !(out->own_rights & FS_READ))
+        return error_set(
+            error, -EACCES,
+            "this user may not list the top directory of %s; change its permissions on the server",
+            text);
     if (!((out->own_rights | out->root_rights | out->owner_rights) & FS_READ))
         return error_set(error, -EACCES,
                          "nobody here may list the top directory of %s (mode %04o, owner %u); "

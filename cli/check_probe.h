@@ -1,7 +1,7 @@
 /* What `pvnfs check` can find out about a source by asking only. */
 #pragma once
 
-#include "stack/source.h"
+#include "stack/stack.h"
 
 #define CHECK_VERSIONS 3
 
@@ -32,7 +32,10 @@ struct findings {
     struct fs_attr top;
     unsigned own_rights, root_rights, owner_rights, stranger_rights;
     enum squashing squashing;
+
+    struct smb_facts smb;
 };
 
-/* Returns 0 if the source can be served, if only for reading. */
-YIELDS int check_probe(const char *text, struct findings *out, struct error *error);
+/* Returns 0 if the source can be served, if only for reading. `options` say how to log in. */
+YIELDS int check_probe(const char *text, const struct stack_options *options, struct findings *out,
+                       struct error *error);

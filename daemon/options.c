@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define UNSET NEVER
@@ -94,6 +95,36 @@ static const char *read_group(const char *text, void *field)
         return "the name or number of a group";
     *(gid_t *)field = (gid_t)number;
     return NULL;
+}
+
+static const char *read_owner(const char *text, void *field)
+{
+    const struct passwd *user = getpwnam(text);
+    uint64_t number = user ? user->pw_uid : 0;
+    if (!user && !parse_number(text, 0, UINT32_MAX - 1, &number))
+        return "the name or number of a user";
+    *(uint32_t *)field = (uint32_t)number;
+    return NULL;
+}
+
+static const char *read_mode(const char *text, uint32_t type, uint32_t *out)
+{
+    size_t length = strlen(text);
+    unsigned long mode = strtoul(text, NULL, 8);
+    *out = type | (uint32_t)mode;
+    return length && strspn(text, "01234567") == length && mode <= ALLPERMS
+               ? NULL
+               : "a mode in octal, such as 0644";
+}
+
+static const char *read_file_mode(const char *text, void *field)
+{
+    return read_mode(text, S_IFREG, field);
+}
+
+static const char *read_dir_mode(const char *text, void *field)
+{
+    return read_mode(text, S_IFDIR, field);
 }
 
 static const char *read_cache(const char *text, void *field)
@@ -190,6 +221,16 @@ static const struct option_kind {
      "maps a range of users; others cannot act; repeatable", REPEATS},
     {"gid-map", "GUEST:SOURCE:COUNT", id_read_range, AT(share.stack.ids.groups),
      "the same for groups", REPEATS},
+    {"credentials", "FILE", read_text, AT(share.stack.credentials),
+     "SMB: the log-in, in mount.cifs's format (a guest's)", IS_PATH},
+    {"sign", NULL, read_flag, AT(share.stack.smb.sign), "SMB: insists on signing"},
+    {"seal", NULL, read_flag, AT(share.stack.smb.seal), "SMB: insists on encryption"},
+    {"uid", "USER", read_owner, AT(share.stack.smb.uid), "SMB: the owner of everything (0)"},
+    {"gid", "GROUP", read_group, AT(share.stack.smb.gid), "SMB: the group of everything (0)"},
+    {"file-mode", "MODE", read_file_mode, AT(share.stack.smb.file_mode),
+     "SMB: the mode of every file (0755)"},
+    {"dir-mode", "MODE", read_dir_mode, AT(share.stack.smb.dir_mode),
+     "SMB: the mode of every directory (0755)"},
     {"cache", "MODE", read_cache, AT(share.session.cache),
      "the guest's caching: auto, always or never (auto)"},
     {"attr-timeout", "SECONDS", read_seconds, AT(share.session.attr_timeout),
@@ -308,9 +349,9 @@ int options_set_words(struct options *options, enum option_scope scope, char *co
         const struct option_kind *kind =
             strncmp(word, "--", 2) ? NULL : find_kind(word + 2, strcspn(word, "=") - 2);
         if (!kind)
-            return error_set(error, -EINVAL,
-                             "unknown %s '%.100s'; 'pvnfsd --help' lists the options",
-                             *word == '-' ? "option" : "argument", word);
+            return error_set(error, -EINVAL, "unknown %s '%.*s'; 'pvnfsd --help' lists the options",
+                             *word == '-' ? "option" : "argument",
+                             (int)MIN(strcspn(word, "="), 100), source_fit_to_show(word));
         if (scope == SCOPE_SHARE && (!is_for_share(kind) || (kind->traits & NOT_IN_FILE)))
             return error_set(error, -EINVAL, "--%s is an option of the daemon, not of a share",
                              kind->name);
@@ -396,7 +437,8 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
     if (!share->source_text || (!share->socket_path && share->fuse_fd < 0))
         return error_set(error, -EINVAL, "share %s needs a %s", name,
                          share->source_text ? "socket-path" : "source");
-    int result = source_parse(share->source_text, &share->source, error);
+    int result = source_parse(share->source_text, &share->source, error)
+                     ?: stack_read_credentials(&share->source, &share->stack, error);
     if (result < 0)
         return result;
 

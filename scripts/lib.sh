@@ -29,3 +29,11 @@ build_in() {
     fi
     ninja -C "$1" --quiet >&2
 }
+
+# Below the range that the kernel gives to outgoing connections, which could otherwise take the
+# port while the server is down.
+free_port() {
+    local port
+    while port=$((10000 + SRANDOM % 22000)); [[ $(ss -Hatn "sport = :$port") ]]; do :; done
+    echo $port
+}

@@ -5,6 +5,8 @@
 #include "stack/readonly.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* Each back end's author replaces their line. */
 static int open_version(const struct source *source, enum nfs_version version,
@@ -40,6 +42,26 @@ static int open_nfs(const struct source *source, const struct backend_options *o
     return result;
 }
 
+int stack_read_credentials(const struct source *source, struct stack_options *options,
+                           struct error *error)
+{
+    const char *path = options->credentials;
+    if (!path && source->kind == SOURCE_SMB)
+        path = getenv("PVNFS_CREDENTIALS");
+    if (!path || !*path || options->smb.credentials.given)
+        return 0;
+    return smb_credentials_read(path, &options->smb.credentials, error);
+}
+
+static int open_smb(const struct source *source, struct stack_options options,
+                    const struct backend_options *backend, struct fs **out, struct error *error)
+{
+    int result = stack_read_credentials(source, &options, error)
+                     ?: smb_open(&source->smb, &options.smb, backend, out, error);
+    explicit_bzero(&options.smb, sizeof(options.smb));
+    return result;
+}
+
 int stack_open_backend(const struct source *source, const struct stack_options *options,
                        struct health *health, struct fs **out, struct error *error)
 {
@@ -54,6 +76,8 @@ int stack_open_backend(const struct source *source, const struct stack_options *
 
     if (source->kind == SOURCE_NFS)
         result = open_nfs(source, &backend, out, error);
+    else if (source->kind == SOURCE_SMB)
+        result = open_smb(source, *options, &backend, out, error);
     else
         result = local_open(source->directory, &backend, out, error);
     if (result == 0)

@@ -12,7 +12,13 @@ struct stack_options {
     uint64_t nas_timeout; /* 0 waits for ever */
     size_t write_pool;    /* 0 takes the default */
     struct id_options ids;
+    const char *credentials; /* a file; for an SMB source, $PVNFS_CREDENTIALS is the default */
+    struct smb_options smb;
 };
+
+/* For a process that will lose sight of the file. Opening a source does this if nobody has. */
+int stack_read_credentials(const struct source *source, struct stack_options *options,
+                           struct error *error);
 
 /*
  * The back end alone, at the best version that the source offers. Gives up within

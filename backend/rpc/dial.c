@@ -125,7 +125,7 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static void tune_socket(int fd)
+void dial_tune(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -170,7 +170,7 @@ int dial_again(struct dialer *dialer, uint64_t deadline)
     int fd = dialer->fd = socket(dialer->peer.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
-    tune_socket(fd);
+    dial_tune(fd);
     choose_port(dialer);
 
     struct io_uring_sqe *sqe = loop_sqe();

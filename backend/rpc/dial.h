@@ -27,3 +27,6 @@ YIELDS int dial_again(struct dialer *dialer, uint64_t deadline);
 
 /* Makes an attempt in progress fail soon. */
 void dial_interrupt(struct dialer *dialer);
+
+/* Gives a socket connected by other means the same keep-alives and the same abrupt close. */
+void dial_tune(int fd);

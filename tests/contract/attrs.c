@@ -9,12 +9,16 @@ static void setattr_changes_only_what_it_names(void **state)
 
     all.set = FS_SET_ATIME | FS_SET_MTIME;
     struct fs_attr attr = change(file, all);
+    if (LACKS(POSIX_TIMES)) {
+        all.atime.tv_nsec -= all.atime.tv_nsec % 100;
+        all.mtime.tv_nsec -= all.mtime.tv_nsec % 100;
+    }
     assert_memory_equal(&attr.atime, &all.atime, sizeof(all.atime));
     assert_memory_equal(&attr.mtime, &all.mtime, sizeof(all.mtime));
-    assert_int_equal(attr.mode, S_IFREG | 0644);
+    assert_int_equal(attr.mode, shown(S_IFREG | 0644));
 
     all.set = FS_SET_MODE;
-    assert_int_equal(change(file, all).mode, S_IFREG | 0604);
+    assert_int_equal(change(file, all).mode, shown(S_IFREG | 0604));
     attr = change(file, (struct fs_change){.set = FS_SET_MTIME, .mtime = {3000, 0}});
     assert_int_equal(attr.atime.tv_sec, 1000);
     assert_int_equal(attr.size, 4);
@@ -56,7 +60,7 @@ static void several_changes_go_in_one_call(void **state)
                                                     .mode = 0400,
                                                     .mtime = {1234, 0}});
     assert_int_equal(attr.size, 2);
-    assert_int_equal(attr.mode, S_IFREG | 0400);
+    assert_int_equal(attr.mode, shown(S_IFREG | 0400));
     assert_int_equal(attr.mtime.tv_sec, 1234);
 }
 
@@ -107,8 +111,9 @@ static void change_differs_after_any_change(void **state)
     OK(FS(flush, file));
     assert_int_not_equal(attr_of(handle).change, before);
     before = settled_change(handle);
-    assert_int_not_equal(
-        change(handle, (struct fs_change){.set = FS_SET_MODE, .mode = 0600}).change, before);
+    struct fs_change other = {
+        .set = LACKS(MODES) ? FS_SET_MTIME : FS_SET_MODE, .mode = 0600, .mtime = {1234, 0}};
+    assert_int_not_equal(change(handle, other).change, before);
     before = settled_change(TOP);
     make_dir(TOP, "d");
     assert_int_not_equal(attr_of(TOP).change, before);

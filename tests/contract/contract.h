@@ -38,6 +38,7 @@ enum need {
     NEEDS_UNLINKED = 1 << 2,  /* the whole stack, or a back end with FS_KEEPS_UNLINKED */
     NEEDS_LOCAL = 1 << 3,
     NEEDS_ORPHANS = 1 << 4, /* the whole stack, on a back end without FS_KEEPS_UNLINKED */
+    NEEDS_MODES = 1 << 5,   /* no FS_LACKS_MODES */
 };
 
 struct suite {
@@ -66,6 +67,7 @@ extern struct fs_cred me;
 extern unsigned abilities;
 extern const char *server_directory;
 
+#define LACKS(what) (first.fs->features & FS_LACKS_##what)
 #define TOP (&first.top)
 #define FS(operation, ...) first.fs->ops->operation(first.fs, ##__VA_ARGS__)
 #define SECOND_FS(operation, ...) second.fs->ops->operation(second.fs, ##__VA_ARGS__)
@@ -102,6 +104,11 @@ struct fs_file *open_file(const struct fs_handle *handle); /* to read and write 
 struct fs_file *open_second(const char *name);             /* the same, in the second's top */
 struct fs_file *create_file(const char *name, uint32_t mode, const struct fs_cred *cred);
 void close_file(struct fs_file *file);
+
+/* `mode`, or what a source without modes shows for that type. */
+uint32_t shown(uint32_t mode);
+/* `mode`, but a regular file on a source that cannot make that type. */
+uint32_t makeable(uint32_t mode);
 
 struct fs_attr attr_of(const struct fs_handle *handle);
 struct fs_attr change(const struct fs_handle *handle, struct fs_change wanted);

@@ -184,7 +184,7 @@ static void callers_at_once_keep_their_identities(void **state)
     run_workers(30, make_as_oneself, NULL);
 }
 
-SUITE(credentials, NEEDS_ROOT, TEST(objects_belong_to_their_maker),
+SUITE(credentials, NEEDS_ROOT | NEEDS_MODES, TEST(objects_belong_to_their_maker),
       TEST(a_private_directory_keeps_others_out), TEST(open_checks_each_caller),
       TEST(supplementary_groups_count), TEST(only_the_entitled_change_attributes),
       TEST(whoever_may_write_may_truncate_and_touch),

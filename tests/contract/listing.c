@@ -10,7 +10,7 @@ static void make_share_of_many(unsigned index, void *unused)
     for (unsigned i = index; i < MANY; i += MAKERS) {
         char name[128];
         snprintf(name, sizeof(name), "%u-%0*d", i, (int)(i % 100), 0);
-        WORKER_CHECK(0, try_make(&me, TOP, name, S_IFIFO | 0644));
+        WORKER_CHECK(0, try_make(&me, TOP, name, makeable(S_IFIFO | 0644)));
     }
 }
 
@@ -121,7 +121,7 @@ static void adding_while_listing_repeats_nothing(void **state)
     run_workers(MAKERS, make_share_of_many, NULL);
     catalog_open(&catalog, &first, TOP, false);
     for (unsigned added = 0; catalog_step(&catalog, 30);)
-        OK(try_make(&me, TOP, text_of("new-%u", added++), S_IFIFO | 0644));
+        OK(try_make(&me, TOP, text_of("new-%u", added++), makeable(S_IFIFO | 0644)));
     assert_each_once(&catalog);
     catalog_close(&catalog);
 }

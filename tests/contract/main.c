@@ -27,7 +27,7 @@ static unsigned offered(void)
     bool is_local = source.kind == SOURCE_LOCAL;
     return (me.uid ? 0 : NEEDS_ROOT) | (server_directory ? NEEDS_DIRECTORY : 0) |
            (is_local ? NEEDS_LOCAL : 0) | (is_local || !bare ? NEEDS_UNLINKED : 0) |
-           (is_local || bare ? 0 : NEEDS_ORPHANS);
+           (is_local || bare ? 0 : NEEDS_ORPHANS) | (LACKS(MODES) ? 0 : NEEDS_MODES);
 }
 
 static int run_suites(void)

@@ -9,15 +9,19 @@ static void each_type_is_made_with_its_exact_mode(void **state)
     for (size_t i = 0; i < ARRAY_LEN(modes); i++) {
         const char *name = text_of("%zu", i);
         struct fs_entry entry;
+        if (makeable(modes[i]) != modes[i]) {
+            GIVES(-EPERM, try_make(&me, TOP, name, modes[i]));
+            continue;
+        }
         OK(FS(make, &me, TOP, name, &(struct fs_new){.mode = modes[i]}, &entry));
         assert_same(keep(&first, &entry), find(TOP, name));
-        assert_int_equal(entry.attr.mode, modes[i]);
-        assert_int_equal(entry.attr.uid, me.uid);
-        assert_int_equal(attr_of(&entry.handle).mode, modes[i]);
+        assert_int_equal(entry.attr.mode, shown(modes[i]));
+        assert_int_equal(entry.attr.uid, LACKS(MODES) ? 0 : me.uid);
+        assert_int_equal(attr_of(&entry.handle).mode, shown(modes[i]));
         assert_int_equal(attr_of(&entry.handle).fileid, entry.attr.fileid);
     }
     create_file("wide", 0777, &me);
-    assert_int_equal(attr_of(find(TOP, "wide")).mode, S_IFREG | 0777);
+    assert_int_equal(attr_of(find(TOP, "wide")).mode, shown(S_IFREG | 0777));
 }
 
 static void a_new_file_has_the_present_time(void **state)
@@ -44,7 +48,7 @@ static void a_name_that_is_taken_is_refused(void **state)
         struct fs_entry entry;
         struct fs_file *opened;
         for (size_t j = 0; j < ARRAY_LEN(types); j++)
-            GIVES(-EEXIST, try_make(&me, TOP, names[i], types[j] | 0644));
+            GIVES(-EEXIST, try_make(&me, TOP, names[i], makeable(types[j] | 0644)));
         GIVES(-EEXIST, FS(create, &me, TOP, names[i], 0644, FS_WRITE, &entry, &opened));
         GIVES(-EEXIST, FS(link, &me, file, TOP, names[i], &entry.attr));
     }
@@ -66,13 +70,18 @@ static void a_name_is_any_bytes(void **state)
 {
     char all[FS_NAME_MAX + 1] = "", longest[FS_NAME_MAX + 1] = "";
     for (size_t byte = 1, at = 0; byte < 256; byte++) {
-        if (byte != '/')
+        if (byte != '/' && !(LACKS(POSIX_NAMES) && (byte == '\\' || byte > 127)))
             all[at++] = (char)byte;
     }
     memset(longest, 'n', FS_NAME_MAX);
-    const char *names[] = {all, longest, "...", " ", "-\n", "\xff\xfe", "caf\xc3\xa9", "a\\b:c"};
+    const char *names[] = {
+        all, longest, "...", " ", "-\n", "\xff\xfe", "caf\xc3\xa9", "a\\b:c", "\xf0\x9f\x98\x80"};
 
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (LACKS(POSIX_NAMES) && strpbrk(names[i], "\\\xff")) {
+            GIVES(-EINVAL, try_make(&me, TOP, names[i], S_IFREG | 0644));
+            continue;
+        }
         const struct fs_handle *file = make_file(TOP, names[i], "x");
         assert_same(file, find(TOP, names[i]));
         assert_lists(TOP, names[i]);
@@ -137,6 +146,9 @@ static void the_wrong_type_is_refused(void **state)
     GIVES(-ENOTEMPTY, FS(rmdir, &me, TOP, "dir"));
     GIVES_EITHER(-EPERM, -EISDIR, FS(link, &me, dir, TOP, "x", &attr));
     GIVES(-EISDIR, try_open(&me, dir, FS_READ));
+    assert_lists(TOP, "dir file");
+    if (LACKS(SPECIAL_FILES))
+        return;
     assert_true(try_open(&me, make_as(&me, TOP, "fifo", S_IFIFO | 0666), FS_READ) < 0);
     assert_true(try_open(&me, make_as(&me, TOP, "socket", S_IFSOCK | 0666), FS_WRITE) < 0);
     assert_lists(TOP, "dir fifo file socket");
@@ -264,8 +276,10 @@ static void depth_has_no_limit(void **state)
     char name[FS_NAME_MAX + 1] = "";
     memset(name, 'd', FS_NAME_MAX);
     const struct fs_handle *dir = TOP;
-    for (int depth = 0; depth < 40; depth++)
+    for (int depth = 0; depth < (LACKS(POSIX_NAMES) ? 15 : 40); depth++)
         dir = make_dir(dir, name);
+    if (LACKS(POSIX_NAMES))
+        GIVES(-ENAMETOOLONG, try_make(&me, dir, name, S_IFDIR | 0755));
     assert_holds(make_file(dir, "f", "deep"), "deep");
 }
 

@@ -75,7 +75,7 @@ struct fs_file *create_file(const char *name, uint32_t mode, const struct fs_cre
     OK(FS(create, cred, TOP, name, mode, FS_READ | FS_WRITE, &entry, &file));
     keep(&first, &entry);
     keep_open(&first, file);
-    assert_int_equal(entry.attr.mode, S_IFREG | mode);
+    assert_int_equal(entry.attr.mode, shown(S_IFREG | mode));
     assert_int_equal(entry.attr.size, 0);
     return file;
 }
@@ -166,4 +166,15 @@ void fill(uint8_t *bytes, size_t size, uint64_t offset, unsigned seed)
 {
     for (size_t i = 0; i < size; i++)
         bytes[i] = (uint8_t)(((offset + i + 1) * (2 * seed + 1) * 0x9e3779b97f4a7c15) >> 56);
+}
+
+uint32_t shown(uint32_t mode)
+{
+    return LACKS(MODES) ? (mode & S_IFMT) | 0755 : mode;
+}
+
+uint32_t makeable(uint32_t mode)
+{
+    bool special = !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode);
+    return special && LACKS(SPECIAL_FILES) ? S_IFREG | (mode & ALLPERMS) : mode;
 }

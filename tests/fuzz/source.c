@@ -17,6 +17,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(source.nfs.host[0] && memchr(source.nfs.host, 0, sizeof(source.nfs.host)));
         assert(source.nfs.path[0] == '/' && memchr(source.nfs.path, 0, sizeof(source.nfs.path)));
         assert(source.nfs_versions);
+    } else if (source.kind == SOURCE_SMB) {
+        assert(source.smb.host[0] && memchr(source.smb.host, 0, sizeof(source.smb.host)));
+        assert(source.smb.share[0] && memchr(source.smb.share, 0, sizeof(source.smb.share)));
+        assert(source.smb.path[0] == '/' && memchr(source.smb.path, 0, sizeof(source.smb.path)));
     }
     return 0;
 }
