@@ -301,7 +301,7 @@ static int list(struct fs *fs, struct fs_file *dir, struct fs_listing *listing)
     int result = sync_dir(fs, dir);
 
     for (uint64_t i = listing->cookie; result == 0 && i < ARRAY_LEN(names); i++) {
-        struct fs_entry entry;
+        struct fs_entry entry = {0};
         struct fs_dirent dirent = {.name = names[i], .cookie = i + 1, .fileid = i};
         if (listing->with_entries && i >= 2 && give_entry(fs, 0, i % OBJECTS, &entry) == 0)
             dirent.entry = &entry;
