@@ -103,3 +103,21 @@ def test_write_back_on_a_root_squashed_export_is_the_openers(lab, version):
     assert (server.directory / "private").stat().st_uid == 1000
     with pytest.raises(PermissionError):
         Path(mount / "private").read_bytes()
+
+
+def test_a_large_directory_changes_while_it_is_read(lab, source):
+    """Both the reader and another client change it. PVNFS_ENTRIES sets its size."""
+    count = int(os.environ.get("PVNFS_ENTRIES", 3000))
+    for number in range(count):
+        os.mknod(source.directory / str(number))
+    mount, other = lab.mount(source).path, lab.mount(source).path
+    seen, removed_unseen = [], set()
+    for entry in os.scandir(mount):
+        seen.append(entry.name)
+        if len(seen) % 100 == 0 and entry.name.isdigit():
+            (mount / entry.name).unlink(missing_ok=True)
+            (other / f"new-{len(seen)}").mkdir()
+            removed_unseen.add(victim := str(len(seen) * 7919 % count))
+            (other / victim).unlink(missing_ok=True)
+    assert len(seen) == len(set(seen))
+    assert {str(number) for number in range(count)} - set(seen) <= removed_unseen

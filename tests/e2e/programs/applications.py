@@ -2,7 +2,7 @@
 
 Usage: applications.py DIRECTORY [NAME...]
 Each check gets an empty directory. Prints a JSON object: null for a pass, or the traceback.
-SCALE in the environment is the number of entries in the large directory.
+SOURCE_HAS in the environment lists what the source can do: holes, xattrs.
 """
 
 import errno
@@ -336,7 +336,7 @@ def any_bytes_make_a_name():
 
 @check
 def a_directory_changes_while_it_is_read():
-    lasting = {f"entry-{number}" for number in range(int(os.environ.get("SCALE", 600)))}
+    lasting = {f"entry-{number}" for number in range(300)}
     for name in lasting:
         os.mknod(name)
     seen = []
