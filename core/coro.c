@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -29,8 +30,15 @@ struct transfer jump_fcontext(void *to, void *data);
 void *make_fcontext(void *stack_top, size_t size, void (*entry)(struct transfer));
 
 enum {
-    POOL_KEPT_WHEN_IDLE = 8
+    POOL_KEPT_WHEN_IDLE = 8,
+    /*
+     * A process may have 65,530 mappings. A stack with a guard page takes two, while those without
+     * merge into one. An outage can park more requests than would fit, so the rest go unguarded.
+     */
+    GUARDED_MAX = 8192,
 };
+
+static atomic_uint stack_count;
 
 /* Lies at the top of its own stack's mapping. */
 struct coro {
@@ -108,8 +116,11 @@ static struct coro *create(void)
     size_t guard = (size_t)getpagesize();
     char *mapping = mmap(NULL, CORO_STACK_SIZE, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
-    if (mapping == MAP_FAILED || mprotect(mapping, guard, PROT_NONE))
+    bool guarded = stack_count++ < GUARDED_MAX;
+    if (mapping == MAP_FAILED || (guarded && mprotect(mapping, guard, PROT_NONE)))
         log_fatal("cannot map a coroutine's stack: %s", strerror(errno));
+    if (!guarded)
+        madvise(mapping, CORO_STACK_SIZE, MADV_NOHUGEPAGE);
 
     struct coro *coro = (struct coro *)(mapping + CORO_STACK_SIZE) - 1;
     coro->mapping = mapping;
@@ -131,6 +142,7 @@ static void shrink_pool(size_t keep)
         __tsan_destroy_fiber(coro->fiber);
 #endif
         munmap(coro->mapping, CORO_STACK_SIZE);
+        stack_count--;
     }
 }
 

@@ -119,6 +119,33 @@ static void offloaded_calls_run_on_other_threads(void **state)
     assert_int_equal(run(offload_many), MANY);
 }
 
+static void return_at_once(void *arg)
+{
+    ++*(int *)arg;
+}
+
+/* With a guard page each, they would pass the kernel's limit on mappings. */
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#define CROWD 100 /* their state for each is large */
+#else
+#define CROWD 34000
+#endif
+
+static int spawn_a_crowd(void *arg)
+{
+    struct coro_group group = {0};
+    int count = 0;
+    for (int i = 0; i < CROWD; i++)
+        coro_group_spawn(&group, return_at_once, &count);
+    coro_group_wait(&group, "the crowd");
+    return count;
+}
+
+static void the_requests_of_many_shares_fit_at_once(void **state)
+{
+    assert_int_equal(run(spawn_a_crowd), CROWD);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -126,6 +153,7 @@ int main(void)
         cmocka_unit_test(a_mutex_is_handed_over_in_order),
         cmocka_unit_test(waits_end_at_their_deadline),
         cmocka_unit_test(offloaded_calls_run_on_other_threads),
+        cmocka_unit_test(the_requests_of_many_shares_fit_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
