@@ -115,6 +115,7 @@ static int start_daemon(const struct mount *mount, int fuse_fd, int ready_fd, in
 {
     AUTO_WORDS struct words command = {0};
     posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
     pid_t pid;
 
     words_take(&command, daemon_program());
@@ -129,7 +130,11 @@ static int start_daemon(const struct mount *mount, int fuse_fd, int ready_fd, in
     posix_spawn_file_actions_adddup2(&actions, log_fd, STDERR_FILENO);
     posix_spawn_file_actions_adddup2(&actions, fuse_fd, fuse_fd);
     posix_spawn_file_actions_adddup2(&actions, ready_fd, ready_fd);
-    int error = posix_spawnp(&pid, command.at[0], &actions, NULL, command.at, environ);
+    /* Or a later Ctrl-C, meant for the script that ran us, would end the mount. */
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, mount->foreground ? 0 : POSIX_SPAWN_SETSID);
+    int error = posix_spawnp(&pid, command.at[0], &actions, &attributes, command.at, environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (error)
         log_error("cannot start %s: %s", command.at[0], strerror(error));

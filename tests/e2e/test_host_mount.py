@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness.mount import is_mounted
-from harness.programs import PATIENCE, pvnfs, run, wait_until
+from harness.programs import PATIENCE, PVNFS, pvnfs, run, wait_until
 
 
 def mount_tmpfs(lab, path, size="16m"):
@@ -26,6 +26,18 @@ def test_returns_once_mounted_and_ends_with_umount(lab, nfs_server):
     assert "locks stay inside the guest" in result.stderr
     (place / "f").write_text("data")
     assert (nfs_server.directory / "f").read_text() == "data"
+    run("umount", place)
+    wait_until(lambda: not control.exists(), "the daemon to end")
+
+
+def test_a_signal_to_the_callers_group_spares_the_mount(lab):
+    place, control = lab.directory(), lab.directory() / "control.sock"
+    lab.callback(run, "umount", "--lazy", place, status=None)
+    command = [PVNFS, "mount", lab.directory(), place, "--control", control]
+    caller = subprocess.Popen(command, start_new_session=True)
+    assert caller.wait(PATIENCE) == 0
+    with pytest.raises(ProcessLookupError):
+        os.killpg(caller.pid, 0)
     run("umount", place)
     wait_until(lambda: not control.exists(), "the daemon to end")
 
