@@ -227,6 +227,9 @@ int main(int argc, char **argv)
 
     int status = config_load(&program.config, argv + (argc > 0), &error);
     log_level = program.config.options.log_level;
+    if (!status && !program.config.share_count)
+        log_warn("%s has no [share NAME] section; add one, or use 'pvnfs share add'",
+                 program.config.options.config_path);
     if (status)
         log_error("%s", error.text);
     else

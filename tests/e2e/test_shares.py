@@ -85,6 +85,10 @@ def test_config_errors_name_the_file_and_line(tmp_path):
         assert f"pvnfs.conf:{line}: " in text and complaint in text, text
 
 
+def test_a_config_without_shares_says_so(tmp_path):
+    assert "has no [share NAME] section" in check_config(tmp_path, b"").stderr
+
+
 def test_conf_d_adds_shares_and_defaults(tmp_path):
     (tmp_path / "conf.d").mkdir()
     (tmp_path / "conf.d/b.conf").write_text("[daemon]\nreadonly = on\n")
