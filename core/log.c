@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 enum {
-    MESSAGE_MAX = 1024
+    MESSAGE_MAX = 1024,
+    LINES_A_MINUTE = 20,
 };
 
 enum log_level log_level = LOG_LEVEL_INFO;
@@ -74,6 +75,16 @@ void log_write(enum log_level level, const char *format, ...)
     va_start(args, format);
     write_line(level, format, args);
     va_end(args);
+}
+
+bool log_within_limit(struct log_limit *limit, const char *name)
+{
+    uint64_t now = now_ns();
+    if (now >= limit->until)
+        *limit = (struct log_limit){.until = now + 60 * SECOND};
+    if (limit->lines++ == LINES_A_MINUTE)
+        log_warn("%s: more lines like the last are left out for up to a minute", name);
+    return limit->lines <= LINES_A_MINUTE;
 }
 
 void log_fatal(const char *format, ...)

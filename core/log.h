@@ -25,6 +25,15 @@ _Noreturn void log_fatal(const char *format, ...) PRINTF(1, 2); /* aborts */
 #define log_info(...) LOG_AT(LOG_LEVEL_INFO, __VA_ARGS__)
 #define log_debug(...) LOG_AT(LOG_LEVEL_DEBUG, __VA_ARGS__)
 
+/* For lines that a guest can cause at will. Zeroed is ready for use. */
+struct log_limit {
+    uint64_t until;
+    unsigned lines;
+};
+
+/* True for 20 lines a minute. Logs, under `name`, when it begins to refuse. */
+bool log_within_limit(struct log_limit *limit, const char *name);
+
 /*
  * Copies `text`, writing control characters and bytes that are not UTF-8 as \xNN. The result is
  * valid UTF-8, cut short if `size` demands it. Returns its length.

@@ -20,6 +20,9 @@ struct open_file {
     uint64_t end_cookie;       /* of a directory: where its listing was found to end, or 0 */
     uint64_t size_known_until; /* for appends: see append_offset in io.c */
     uint64_t size_known_epoch;
+    uint64_t opened_size, opened_change;
+    bool appended;
+    bool drops_pages; /* the guest was told to, and has not yet shown that it did */
 };
 
 struct file_slot;

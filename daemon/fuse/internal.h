@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/histogram.h"
+#include "core/log.h"
 #include "core/sync.h"
 #include "daemon/fuse/files.h"
 #include "daemon/fuse/inode_numbers.h"
@@ -24,10 +25,12 @@ struct session {
     bool mounted;
     struct coro_mutex mounting; /* held while a mount begins or ends */
     struct coro_group resets;
+    uint64_t reset_count;
     unsigned busy; /* requests that use the tables below */
     struct waitq idle;
     struct list requests;
     int lost_write; /* the last error of a close that no guest process heard of */
+    struct log_limit close_errors;
 
     struct nodes nodes;
     struct files files;
@@ -38,10 +41,13 @@ struct session {
     struct list lock_waits;
     unsigned lock_wait_count;
     uint64_t lock_epoch; /* counts locks granted */
+    struct waitq unlocked;
 
     /* Guest threads that were told ESTALE, and will try once more: see open.c. */
     struct retry {
         uint64_t since; /* 0 in a free entry */
+        uint64_t stale; /* the node that it asked about */
+        uint64_t found; /* the first file that it has looked up since, or 0 */
         uint32_t pid;
     } retries[RETRIES_TRACKED];
 };
@@ -68,7 +74,9 @@ handler serve_getxattr, serve_setxattr, serve_listxattr, serve_removexattr;
 
 /* open.c */
 handler serve_open, serve_create, serve_flush, serve_release, serve_opendir;
-bool expect_retry(struct session *session, uint32_t pid);
+bool expect_retry(struct session *session, const struct fuse_in_header *header);
+void follow_retry(struct session *session, uint32_t pid, const struct node *found);
+void note_pages_dropped(struct open_file *file);
 YIELDS void close_file(struct session *session, struct open_file *file);
 
 /* io.c */

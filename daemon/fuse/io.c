@@ -34,6 +34,8 @@ int serve_read(struct request *request)
         return -EBADF;
     if (in->size > FS_IO_MAX || in->size > request->out->size || in->offset > FS_OFFSET_MAX)
         return -EINVAL;
+    if (request->file->drops_pages)
+        note_pages_dropped(request->file);
     fs_buf_narrow(request->out, 0, MIN(in->size, FS_OFFSET_MAX - in->offset));
     if (!request->out->size)
         return 0;
@@ -50,8 +52,9 @@ static int64_t write_at(struct request *request, uint64_t offset)
 
     if (!range_fits(offset, in->size))
         return -EFBIG;
-    /* The guest follows a cached O_SYNC write with an FSYNC, but not a direct one. */
-    bool stable = (in->flags & O_DSYNC) && request->file->direct;
+    /* The guest follows a cached O_SYNC write with an FSYNC, but not a direct or asynchronous one.
+     */
+    bool stable = (in->flags & O_DSYNC) && (request->file->direct || (in->flags & O_DIRECT));
     ssize_t count =
         FS(session, write, request->file->file, request->in, offset, stable ? FS_WRITE_STABLE : 0);
     if (count > 0) {
@@ -63,8 +66,8 @@ static int64_t write_at(struct request *request, uint64_t offset)
 
 /*
  * The guest appends at the size that it remembers, and does not refresh it for a write. Like the
- * kernel's NFS client, believe that size for as long as attributes are cached and no lock has been
- * taken; after that, ask the source where the end is.
+ * kernel's NFS client, believe a size that the open confirmed for as long as attributes are cached
+ * and no lock has been taken; after that, ask the source where the end is.
  */
 static int64_t append_offset(struct request *request)
 {
@@ -73,6 +76,9 @@ static int64_t append_offset(struct request *request)
     uint64_t believed = request->message.arg.write.offset, epoch = session->lock_epoch;
     struct fs_attr attr;
 
+    if (!file->appended && believed != file->opened_size)
+        file->size_known_until = 0;
+    file->appended = true;
     if (loop_now() < file->size_known_until && file->size_known_epoch == epoch)
         return (int64_t)believed;
     int result = FS(session, getattr, &file->cred, &file->node->handle, file->file, &attr);
@@ -100,11 +106,12 @@ int serve_write(struct request *request)
     if (result < 0)
         return result;
     /*
-     * A write through the page cache must land where the guest put it. So must an O_DIRECT one,
-     * which the guest may send in pieces, all at once.
+     * A mapped page must land where the guest put it. So must an O_DIRECT write, which the guest
+     * may send in pieces, all at once. If a cached append lands elsewhere, the size is not what the
+     * guest expects, and it drops its pages on seeing that.
      */
-    bool appending = (in->flags & (O_APPEND | O_DIRECT)) == O_APPEND && file->direct &&
-                     !(in->write_flags & FUSE_WRITE_CACHE);
+    bool appending =
+        (in->flags & (O_APPEND | O_DIRECT)) == O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE);
     int64_t offset = appending ? append_offset(request) : (int64_t)in->offset;
     return reply_with_count(request, offset < 0 ? offset : write_at(request, (uint64_t)offset));
 }

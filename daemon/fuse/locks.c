@@ -34,6 +34,7 @@ void wake_lock_waits(struct session *session)
 {
     list_for_each (struct lock_wait, wait, &session->lock_waits, link)
         coro_wake(wait->request->coro);
+    waitq_wake_all(&session->unlocked);
 }
 
 static int apply(struct session *session, const struct held_lock *change)
@@ -46,6 +47,7 @@ static int apply(struct session *session, const struct held_lock *change)
 
     lock_table_apply(&session->locks, change);
     session->lock_epoch += !unlocking;
+    waitq_wake_all(&session->unlocked);
     list_for_each (struct lock_wait, wait, &session->lock_waits, link) {
         if (wait->request->node->id == change->node && change->range.type != F_WRLCK)
             coro_wake(wait->request->coro);
@@ -81,6 +83,21 @@ void release_file_locks(struct session *session, struct open_file *file)
     }
 }
 
+/*
+ * The guest's close returns before its RELEASE is served. To the program, the locks of a file that
+ * is closing are gone already, so they are waited for and never reported.
+ */
+static const struct held_lock *find_conflict(struct request *request, const struct fs_lock *wanted)
+{
+    struct session *session = request->session;
+    const struct held_lock *held;
+
+    while ((held = lock_table_conflict(&session->locks, request->node->id, wanted)) &&
+           held->file->closing && !request->file->closing)
+        waitq_wait(&session->unlocked, "a closed file's locks to be released");
+    return held;
+}
+
 static bool is_flock(const struct request *request)
 {
     return request->message.arg.lock.lk_flags & FUSE_LK_FLOCK;
@@ -107,7 +124,7 @@ int serve_getlk(struct request *request)
     int result = decode_lock(request, &lock);
     if (result < 0)
         return result;
-    const struct held_lock *ours = lock_table_conflict(&session->locks, request->node->id, &lock);
+    const struct held_lock *ours = find_conflict(request, &lock);
     if (ours)
         lock = ours->range;
     else if (lock.type != F_UNLCK)
@@ -221,7 +238,7 @@ int serve_setlk(struct request *request)
         return holds_any(session, wanted.node, wanted.range.owner) ? apply(session, &wanted) : 0;
     }
 
-    result = try_lock(session, &wanted);
+    result = find_conflict(request, &wanted.range) ? -EAGAIN : try_lock(session, &wanted);
     if (result == -EAGAIN && request->message.header.opcode == FUSE_SETLKW)
         result = wait_for_lock(request, &wanted);
     return result;

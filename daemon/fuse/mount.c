@@ -72,14 +72,15 @@ int serve_init(struct request *request)
         return -EPROTO;
     }
 
-    while (!session->fs && !session->closing)
+    uint64_t resets = session->reset_count;
+    while (!session->fs && !session->closing && resets == session->reset_count)
         waitq_wait(&session->attached, "the source to be reached");
-    if (session->closing)
+    if (!session->fs || session->closing)
         return -EIO;
 
     coro_mutex_lock(&session->mounting, "the last mount to end");
     end_mount(session);
-    session->mounted = true;
+    session->mounted = resets == session->reset_count; /* else the guest has gone meanwhile */
     coro_mutex_unlock(&session->mounting);
 
     uint64_t asked = in->flags | (in->flags & FUSE_INIT_EXT ? (uint64_t)in->flags2 << 32 : 0);
@@ -121,6 +122,8 @@ void session_reset(struct session *session)
 {
     bool was_mounted = session->mounted;
     session->mounted = false;
+    session->reset_count++;
+    waitq_wake_all(&session->attached);
     if (was_mounted)
         coro_group_spawn(&session->resets, finish_reset, session);
 }

@@ -9,6 +9,7 @@ static int reply_with_entry(struct request *request, const struct fs_entry *entr
     struct node *node = remember(request, entry, request->message.name);
     if (!node)
         return -ENFILE;
+    follow_retry(request->session, request->message.header.pid, node);
     struct fuse_entry_out out = tell_entry(request->session, node, &entry->attr);
     return reply_with(request, &out, sizeof(out));
 }

@@ -25,7 +25,8 @@ struct node {
     uint64_t size, change;
     uint64_t pages_change; /* the version that its cached pages belong to */
     uint32_t mode, gid;
-    uint32_t flags; /* enum node_flag */
+    uint32_t flags;                        /* enum node_flag */
+    uint32_t cached_opens, direct_writers; /* never both: see bypasses_cache in open.c */
 
     /* For reports only: where it was last looked up. The name lies in the handle's spare bytes. */
     uint32_t parent;

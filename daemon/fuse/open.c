@@ -5,7 +5,7 @@
  * guest's pages, but cannot correct the size that it remembers. So when an open finds the file
  * changed, it answers ESTALE: the guest's kernel then looks the path up afresh and opens once more,
  * unseen by the program. It does that only once, so a thread that has been told ESTALE, for
- * whatever reason, is never told it again just for this.
+ * whatever reason, is not told it again just for this, about the file that its path then leads to.
  */
 #include "core/log.h"
 #include "core/loop.h"
@@ -23,34 +23,45 @@
 #define FINE_CLOCK_TICK (20 * MILLISECOND)
 #define COARSE_CLOCK_TICK (2 * SECOND)
 
-/* Returns false if there is no room to remember it. */
-bool expect_retry(struct session *session, uint32_t pid)
-{
-    struct retry *oldest = &session->retries[0];
-    for (struct retry *retry = oldest; retry < session->retries + RETRIES_TRACKED; retry++) {
-        if (retry->since && retry->pid == pid) {
-            retry->since = loop_now();
-            return true;
-        }
-        if (retry->since < oldest->since)
-            oldest = retry;
-    }
-    if (oldest->since && loop_now() - oldest->since < RETRY_PATIENCE)
-        return false;
-    *oldest = (struct retry){loop_now(), pid};
-    return true;
-}
-
-static bool take_retry(struct session *session, uint32_t pid)
+static struct retry *find_retry(struct session *session, uint32_t pid)
 {
     for (struct retry *retry = session->retries; retry < session->retries + RETRIES_TRACKED;
          retry++) {
-        if (retry->since && retry->pid == pid) {
-            retry->since = 0;
-            return true;
-        }
+        if (retry->since && retry->pid == pid)
+            return retry;
     }
-    return false;
+    return NULL;
+}
+
+/* Returns false if there is no room to remember it. */
+bool expect_retry(struct session *session, const struct fuse_in_header *header)
+{
+    struct retry *retry = find_retry(session, header->pid);
+    if (!retry) {
+        retry = &session->retries[0];
+        for (size_t i = 1; i < RETRIES_TRACKED; i++)
+            retry = session->retries[i].since < retry->since ? &session->retries[i] : retry;
+        if (retry->since && loop_now() - retry->since < RETRY_PATIENCE)
+            return false;
+    }
+    *retry = (struct retry){.since = loop_now(), .stale = header->nodeid, .pid = header->pid};
+    return true;
+}
+
+void follow_retry(struct session *session, uint32_t pid, const struct node *found)
+{
+    struct retry *retry = S_ISREG(found->mode) ? find_retry(session, pid) : NULL;
+    if (retry && !retry->found)
+        retry->found = found->id;
+}
+
+/* Whether this is the second try. A NULL `node` stands for one that is yet to be made. */
+static bool take_retry(struct session *session, uint32_t pid, const struct node *node)
+{
+    struct retry *retry = find_retry(session, pid);
+    if (retry)
+        retry->since = 0;
+    return retry && (!node || node->id == retry->stale || node->id == retry->found);
 }
 
 static bool guest_is_behind(const struct session *session, const struct node *node,
@@ -72,21 +83,46 @@ static bool changed_just_now(const struct fs_attr *attr)
     return age < (double)(attr->ctime.tv_nsec ? FINE_CLOCK_TICK : COARSE_CLOCK_TICK);
 }
 
-static uint32_t choose_caching(const struct session *session, struct node *node, uint32_t flags,
-                               const struct fs_attr *attr)
+/*
+ * O_DIRECT is about twice as fast when it skips the guest's page cache logic altogether. But a
+ * write of that kind leaves cached pages stale, so it is never mixed with cached opens of one file:
+ * whichever came first decides.
+ */
+static bool bypasses_cache(const struct session *session, const struct node *node, uint32_t flags)
 {
-    /* Direct I/O that skips the guest's page cache logic altogether is about twice as fast. */
-    bool appending = (flags & O_APPEND) && (flags & O_ACCMODE) == O_WRONLY;
-    if ((flags & O_DIRECT) || appending || session->options.cache == GUEST_CACHE_NEVER)
-        return FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+    return session->options.cache == GUEST_CACHE_NEVER || node->direct_writers ||
+           ((flags & O_DIRECT) && !node->cached_opens);
+}
 
-    bool unchanged = (node->flags & NODE_PAGES_KNOWN) && node->pages_change == attr->change;
-    node->pages_change = attr->change;
-    if (changed_just_now(attr))
-        node->flags &= ~NODE_PAGES_KNOWN;
-    else
-        node->flags |= NODE_PAGES_KNOWN;
-    return unchanged ? FOPEN_KEEP_CACHE : 0;
+static void count_open(const struct open_file *file, int step)
+{
+    if (!file->direct)
+        file->node->cached_opens += (uint32_t)step;
+    else if (file->access & FS_WRITE)
+        file->node->direct_writers += (uint32_t)step;
+}
+
+static uint32_t choose_caching(struct open_file *file, const struct fs_attr *attr)
+{
+    const struct node *node = file->node;
+
+    if (file->direct)
+        return FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+    if ((node->flags & NODE_PAGES_KNOWN) && node->pages_change == attr->change)
+        return FOPEN_KEEP_CACHE;
+    file->drops_pages = !changed_just_now(attr);
+    return 0;
+}
+
+/*
+ * The guest drops its pages some time after our reply, and until then a second open must not keep
+ * them. A read through the file shows that the time has passed.
+ */
+void note_pages_dropped(struct open_file *file)
+{
+    file->drops_pages = false;
+    file->node->pages_change = file->opened_change;
+    file->node->flags |= NODE_PAGES_KNOWN;
 }
 
 static unsigned access_for(uint32_t flags)
@@ -133,14 +169,22 @@ static struct fuse_open_out hand_over(struct session *session, struct open_file 
     file->node = nodes_hold(&session->nodes, node->id);
     file->size_known_until = loop_now() + session->options.attr_timeout;
     file->size_known_epoch = session->lock_epoch;
+    file->opened_size = attr->size;
+    file->opened_change = attr->change;
+    file->direct = bypasses_cache(session, node, flags);
+    count_open(file, 1);
 
-    struct fuse_open_out out = {.fh = file->id,
-                                .open_flags = choose_caching(session, node, flags, attr)};
-    file->direct = out.open_flags & FOPEN_DIRECT_IO;
+    struct fuse_open_out out = {.fh = file->id, .open_flags = choose_caching(file, attr)};
     /* FLUSH is also how the guest releases a process's locks. */
     if (!(file->access & FS_WRITE) && !serves_locks(session))
         out.open_flags |= FOPEN_NOFLUSH;
     return out;
+}
+
+/* Where the mode gives no cause for a refusal, it came from an ACL or a policy, and stands. */
+static bool runs_without_being_readable(uint32_t mode)
+{
+    return mode & ~(mode >> 2) & (S_IXUSR | S_IXGRP | S_IXOTH);
 }
 
 static int open_source(struct request *request, struct open_file *file, struct fs_attr *attr)
@@ -152,7 +196,7 @@ static int open_source(struct request *request, struct open_file *file, struct f
     int result = FS(session, open, &file->cred, handle, file->access, attr, &opened);
     /* A program can be executable without being readable; the guest's kernel has to read it. */
     if (result == -EACCES && (request->message.arg.open.flags & OPEN_FOR_EXEC) &&
-        file->access == FS_READ) {
+        file->access == FS_READ && runs_without_being_readable(request->node->mode)) {
         file->cred = (struct fs_cred){0};
         result = FS(session, open, &file->cred, handle, file->access, attr, &opened);
     }
@@ -165,8 +209,9 @@ int serve_open(struct request *request)
 {
     struct session *session = request->session;
     struct node *node = request->node;
-    uint32_t flags = request->message.arg.open.flags, pid = request->message.header.pid;
-    bool last_chance = take_retry(session, pid);
+    const struct fuse_in_header *header = &request->message.header;
+    uint32_t flags = request->message.arg.open.flags;
+    bool last_chance = take_retry(session, header->pid, node);
     struct fs_attr attr;
 
     if (!S_ISREG(node->mode))
@@ -178,7 +223,7 @@ int serve_open(struct request *request)
     int result = open_source(request, file, &attr);
     if (result < 0)
         return abandon_file(session, file, result);
-    if (!last_chance && guest_is_behind(session, node, &attr) && expect_retry(session, pid))
+    if (!last_chance && guest_is_behind(session, node, &attr) && expect_retry(session, header))
         return abandon_file(session, file, -ESTALE);
 
     struct fuse_open_out out = hand_over(session, file, node, flags, &attr);
@@ -191,8 +236,7 @@ static int create_source(struct request *request, struct open_file *file, struct
     const struct fuse_create_in *in = &request->message.arg.create;
     const struct fs_handle *dir = &request->node->handle;
     const char *name = request->message.name;
-    uint32_t pid = request->message.header.pid;
-    bool last_chance = take_retry(session, pid);
+    bool last_chance = take_retry(session, request->message.header.pid, NULL);
     struct fs_file *opened;
 
     int result = FS(session, create, &file->cred, dir, name, in->mode & ALLPERMS, file->access,
@@ -203,11 +247,12 @@ static int create_source(struct request *request, struct open_file *file, struct
         return result;
 
     /* Another client made it since the guest looked. Best that the guest opens it the usual way. */
-    if (!last_chance && expect_retry(session, pid))
+    if (!last_chance && expect_retry(session, &request->message.header))
         return -ESTALE;
     result = FS(session, lookup, &file->cred, dir, name, entry);
     if (result < 0)
         return result;
+    file->cred.group_count = 0; /* the guest has checked nothing against this file's mode */
     result = S_ISREG(entry->attr.mode) ? 0 : S_ISDIR(entry->attr.mode) ? -EISDIR : -EEXIST;
     if (result == 0)
         result =
@@ -279,6 +324,8 @@ int serve_flush(struct request *request)
 void close_file(struct session *session, struct open_file *file)
 {
     file->closing = true;
+    if (!file->directory)
+        count_open(file, -1);
     if (file->users)
         wake_lock_waits(session);
     while (file->users)
@@ -294,8 +341,9 @@ void close_file(struct session *session, struct open_file *file)
     /* The guest ignores an error in RELEASE, so the log is the only place for it. */
     if (result < 0 && (file->access & FS_WRITE)) {
         AUTO_FREE char *path = nodes_path(&session->nodes, file->node);
-        log_error("%s: cannot close %s, and its last writes may be lost: %s", session->options.name,
-                  path, strerror(-result));
+        if (log_within_limit(&session->close_errors, session->options.name))
+            log_error("%s: cannot close %s, and its last writes may be lost: %s",
+                      session->options.name, path, strerror(-result));
         session->lost_write = result;
     }
     nodes_release(&session->nodes, file->node);

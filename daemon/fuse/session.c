@@ -152,8 +152,8 @@ void session_serve(struct session *session, struct request *request, struct fuse
     session->counters.errors += is_failure(result);
     if (header->opcode != FUSE_SETLKW)
         histogram_add(&session->latency, now_ns() - request->started);
-    if (result == -ESTALE)
-        expect_retry(session, header->pid);
+    if (result == -ESTALE && operations[header->opcode].need != NEED_OPEN_FILE)
+        expect_retry(session, header);
     *reply = (struct fuse_out_header){.unique = header->unique, .error = MIN(result, 0)};
     if (fuse_opcode_has_reply(header->opcode))
         reply->len = (uint32_t)(sizeof(*reply) + (size_t)MAX(result, 0));

@@ -54,7 +54,7 @@ static bool map_job(struct job *job)
 
     const char *fault = virtq_map(&job->ring->queue, job->head, &job->chain);
     if (fault) {
-        if (!device->complained_of_request)
+        if (!device->complained_of_request && log_within_limit(&device->complaints, device->name))
             log_warn("%s: refused a request from the guest: %s; further ones are not logged",
                      device->name, fault);
         device->complained_of_request = true;
@@ -171,8 +171,10 @@ static bool poll_ring(struct ring *ring)
 
     int waiting = virtq_waiting(&ring->queue);
     if (waiting < 0) {
-        log_warn("%s: the guest corrupted queue %d, which stays stopped until the guest is reset",
-                 device->name, (int)(ring - device->rings));
+        if (log_within_limit(&device->complaints, device->name))
+            log_warn(
+                "%s: the guest corrupted queue %d, which stays stopped until the guest is reset",
+                device->name, (int)(ring - device->rings));
         ring->broken = ring->used = true;
     }
     unsigned before = ring->claimed;

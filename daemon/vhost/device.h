@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "core/log.h"
 #include "core/loop.h"
 #include "core/sync.h"
 #include "core/timer.h"
@@ -54,6 +55,7 @@ struct device {
 
     struct timer memory_doubt; /* when it fires and no request has come, the memory is not shared */
     bool complained_of_request, complained_of_memory;
+    struct log_limit complaints; /* a guest can reset its device, and offend again */
 };
 
 void device_init(struct device *device, const char *name, struct session *session);

@@ -221,8 +221,10 @@ static void start_rings(struct relay *relay)
         library_get_ring(&relay->library, i, &ring->queue, &ring->kick_fd, &ring->call_fd);
         ring->queue.event_index = relay->features & 1ULL << VIRTIO_RING_F_EVENT_IDX;
         if (!device_start_ring(device, ring)) {
-            log_warn("%s: queue %u is misaligned or lies outside guest memory, and stays stopped",
-                     device->name, i);
+            if (log_within_limit(&device->complaints, device->name))
+                log_warn(
+                    "%s: queue %u is misaligned or lies outside guest memory, and stays stopped",
+                    device->name, i);
             relay->rings[i].started = false;
         }
     }

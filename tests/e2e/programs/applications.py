@@ -252,6 +252,25 @@ def appends_do_not_overlap():
 
 
 @check
+def open_readers_see_appends_and_direct_writes():
+    make("log", b"old")
+    reader, appender = os.open("log", os.O_RDONLY), os.open("log", os.O_WRONLY | os.O_APPEND)
+    assert os.read(reader, 9) == b"old"
+    os.write(appender, b"new")
+    assert (got := os.read(reader, 9)) == b"new", got
+
+    page = mmap.mmap(-1, 4096)
+    kinds = {"reader": os.O_RDONLY, "writer": os.O_WRONLY | os.O_DIRECT}
+    for order in ("reader", "writer"), ("writer", "reader"):
+        make(order[0], bytes(4096))
+        fds = {kind: os.open(order[0], kinds[kind]) for kind in order}
+        for mark in b"a", b"b":
+            page[:1] = mark
+            os.pwrite(fds["writer"], page, 0)
+            assert os.pread(fds["reader"], 1, 0) == mark, order
+
+
+@check
 def holes_read_as_zeros_and_are_found_where_the_source_can():
     fd = os.open("sparse", os.O_CREAT | os.O_RDWR)
     os.pwrite(fd, b"x", 64 * MIB)
