@@ -40,4 +40,5 @@ subdir('cli')
 executable('pvnfsd', daemon_sources, dependencies: daemon_deps, install: true)
 executable('pvnfs', cli_sources, dependencies: cli_deps, install: true)
 
+subdir('man')
 subdir('tests')

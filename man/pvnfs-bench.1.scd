@@ -1,0 +1,73 @@
+pvnfs-bench(1)
+
+# NAME
+
+pvnfs-bench - measure a share, a virtual disk or a source at native speed
+
+# SYNOPSIS
+
+*pvnfs bench load* *--socket-path* _SOCK_ | *--blk-socket-path* _SOCK_ | *--direct* _SOURCE_ [_OPTION_...]++
+*pvnfs bench idle* *--socket-path* _SOCK_ [_OPTION_...]++
+*pvnfs bench walk* *--socket-path* _SOCK_ [_OPTION_...]
+
+# DESCRIPTION
+
+Each takes the place of a guest, so no guest may be using the socket.
+
+*load*
+	Measures I/O on one file, in a scratch folder that it removes.
+
+*idle*
+	Measures what the daemon uses while its guest rests. It writes nothing.
+
+*walk*
+	Measures what the daemon uses when its guest remembers every file. It writes
+	nothing.
+
+# OPTIONS
+
+*--socket-path* _SOCK_
+	A virtio-fs daemon, such as *pvnfsd*(1) or virtiofsd.
+
+*--blk-socket-path* _SOCK_
+	A vhost-user-blk daemon with a blank disk, which is left blank.
+
+*--direct* _SOURCE_
+	The back end itself, called from this process.
+
+*--credentials* _FILE_, *--sign*, *--seal*
+	For an SMB _SOURCE_, as in *pvnfsd*(1).
+
+*--workload* _NAME_
+	*db* (random, 67% reads; the default), *randread*, *seqread* or *seqwrite*.
+
+*--seconds* _N_
+	How long to measure (10).
+
+*--size* _SIZE_
+	Of the file (256M).
+
+*--block-size* _SIZE_
+	A multiple of 512, up to 1M (8K; 1M when sequential).
+
+*--depth* _N_
+	Requests that each worker keeps in flight (8).
+
+*--workers* _N_
+	Each has its own queue (1). There are at most 1024 requests in all.
+
+*--poll-us* _N_
+	Poll this long for replies before sleeping (0).
+
+*--timeout* _N_
+	Give up on a request after this many seconds (30).
+
+*--yes*
+	Overwrite a disk that holds data.
+
+*--json*
+	Print the result as JSON.
+
+# SEE ALSO
+
+*pvnfs*(1), *pvnfsd*(1)

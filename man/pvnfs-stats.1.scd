@@ -1,0 +1,21 @@
+pvnfs-stats(1)
+
+# NAME
+
+pvnfs-stats - show each share's counters
+
+# SYNOPSIS
+
+*pvnfs stats* [_SHARE_] [*--control* _SOCK_] [*--json*]
+
+# DESCRIPTION
+
+Shows, since each share started: the guest's requests, failures, bytes and
+latency; the traffic to the NAS and its reconnects; and the hits and misses of
+the host's cache. Answers such as ENOENT are not failures.
+
+*pvnfs*(1) describes the options.
+
+# SEE ALSO
+
+*pvnfs*(1), *pvnfs-status*(1)

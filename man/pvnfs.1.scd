@@ -1,0 +1,66 @@
+pvnfs(1)
+
+# NAME
+
+pvnfs - check sources, boot guests on them, and manage a running pvnfsd
+
+# SYNOPSIS
+
+*pvnfs* _COMMAND_ [_ARGUMENTS_]++
+*pvnfs* *--help* | *--version*
+
+# DESCRIPTION
+
+pvnfs gives a virtual machine a NAS through the guest's stock virtiofs driver.
+*pvnfsd*(1) serves the guests, and *pvnfs* does everything else. Each command
+takes *--help*.
+
+# COMMANDS
+
+*pvnfs-check*(1)
+	Tell whether a source will work, without writing to it.
+
+*pvnfs-run*(1)
+	Boot a throwaway guest on a share and run a command in it.
+
+*pvnfs-mount*(1)
+	Mount a source on the host.
+
+*pvnfs-share*(1)
+	Add, remove and list a running daemon's shares.
+
+*pvnfs-status*(1)
+	Show each share's state and waiting requests.
+
+*pvnfs-stats*(1)
+	Show each share's counters.
+
+*pvnfs-bench*(1)
+	Measure a share, a virtual disk or a source at native speed.
+
+# COMMON OPTIONS
+
+*--control* _SOCK_
+	For commands that talk to a daemon: its control socket. Only the daemon's
+	owner and root may use it.
+
+*--json*
+	For commands that report: print one JSON object, which has *"schema": 1*.
+
+# ENVIRONMENT
+
+*PVNFS_CONTROL*
+	The default for *--control*. Without it, _/run/pvnfs/control.sock_.
+
+*PVNFS_DAEMON*
+	The daemon that *run* and *mount* start. Without it, the *pvnfsd* beside
+	*pvnfs*, or else the one on *PATH*.
+
+# EXIT STATUS
+
+0 on success, 1 on failure and 2 on wrong usage. Errors and progress go to
+stderr.
+
+# SEE ALSO
+
+*pvnfsd*(1), *pvnfs.conf*(5)

@@ -1,0 +1,177 @@
+pvnfsd(1)
+
+# NAME
+
+pvnfsd - serve NFS, SMB or a directory to a guest's virtiofs driver
+
+# SYNOPSIS
+
+*pvnfsd* *--socket-path* _SOCK_ *--shared-dir* _SOURCE_ [_OPTION_...]++
+*pvnfsd* *--config* _FILE_ [*--check-config*] [_OPTION_...]++
+*pvnfsd* *--help* | *--version*
+
+# DESCRIPTION
+
+*pvnfsd* is a vhost-user daemon that speaks NFS and SMB itself, so a guest needs
+no network to reach the NAS. A _share_ is one socket and one source, and serves
+one guest at a time. The daemon stays in the foreground and logs to stderr.
+
+With one share on the command line, the socket appears once the source has been
+reached, and an unreachable source is an error. With a configuration file, every
+socket listens at once and each share keeps trying by itself. With no arguments
+it reads _/etc/pvnfs/pvnfs.conf_.
+
+While the NAS is away, requests wait, as on a hard mount.
+
+# SOURCES
+
+*nfs://*_HOST_[*:*_PORT_]*/*_PATH_[*?version=3*|*4*|*4.1*|*4.2*][*&mountport=*_N_], _HOST_*:/*_PATH_
+	Without *version*, 4.2, 4.1 and 3 are tried in turn.
+
+*smb://*[_DOMAIN_*;*][_USER_*@*]_HOST_[*:*_PORT_]*/*_SHARE_[*/*_PATH_], *//*_HOST_*/*_SHARE_
+	SMB 2 or 3.
+
+Anything else is a local directory.
+
+# OPTIONS OF A SHARE
+
+A _SIZE_ takes the suffixes K, M, G and T.
+
+*--socket-path* _SOCK_
+	The vhost-user socket for QEMU. Its mode is 0600, because whoever connects
+	can act as any user of the share.
+
+*--shared-dir* _SOURCE_
+	What to serve.
+
+*--socket-group* _GROUP_
+	Lets this group use the socket.
+
+*--tag* _TAG_
+	Offered to a VMM that asks. QEMU uses its own *tag=*.
+
+*--readonly*
+	Refuses every change.
+
+*--cache* *auto*|*always*|*never*
+	The guest's own caching. *auto*, the default, is close-to-open. *always* is
+	for a source that nobody else changes. Guests that share a file under locks
+	need *never*.
+
+*--attr-timeout* _SECONDS_
+	How long the guest trusts names and attributes: 1 with *--cache auto*, a day
+	with *always*, 0 with *never*.
+
+*--negative-timeout* _SECONDS_
+	How long it trusts that a name is absent: as *--attr-timeout* with
+	*--cache always*, otherwise 0.
+
+*--local-locks*
+	Keeps locks inside the guest, where other clients do not see them.
+
+*--nas-timeout* _SECONDS_
+	Gives EIO after so long an outage. The default, 0, waits for ever.
+
+*--write-pool* _SIZE_
+	Memory for writes that are not yet stable, from 4M to 1G (16M).
+
+*--max-inodes* _N_
+	How many inodes the guest may remember (16777216).
+
+*--max-open-files* _N_
+	How many files it may have open (65536).
+
+## Users and groups
+
+*--squash* *none*|*root*|*all*
+	Who acts as the anonymous user (*none*).
+
+*--anon-uid* _UID_, *--anon-gid* _GID_
+	The anonymous user and group, as the source knows them (65534).
+
+*--uid-map* _GUEST_*:*_SOURCE_*:*_COUNT_, *--gid-map* _GUEST_*:*_SOURCE_*:*_COUNT_
+	_COUNT_ ids from _GUEST_ stand for as many from _SOURCE_, and no other id can
+	act. Each may be given up to 64 times.
+
+## SMB
+
+*--credentials* _FILE_
+	The log-in, in the format of *mount.cifs*(8). Without it, a guest's.
+
+*--sign*, *--seal*
+	Insist on signing, or on encryption.
+
+*--uid* _USER_, *--gid* _GROUP_
+	The owner and group of everything (0).
+
+*--file-mode* _MODE_, *--dir-mode* _MODE_
+	The mode of every file, and of every directory (0755).
+
+# OPTIONS OF THE DAEMON
+
+*--config* _FILE_
+	Serves the shares in this file; see *pvnfs.conf*(5).
+
+*--check-config*
+	Only reads the file, and lists its shares.
+
+*--control* _SOCK_
+	The socket for *pvnfs*(1). With a configuration file the default is
+	_/run/pvnfs/control.sock_; otherwise there is none.
+
+*--workers* _N_
+	Threads to spread shares over. With a configuration file the default is one
+	for each core, up to 16.
+
+*--poll-us* _N_
+	The longest that a worker polls before it sleeps (50; 0 for never).
+
+*--stop-timeout* _SECONDS_
+	How long SIGTERM waits for the NAS (30).
+
+*--user* _NAME_
+	Becomes this user once started.
+
+*--allow-path* _DIR_
+	Confines the daemon to its configured paths and _DIR_, where shares may be
+	added later. Repeatable.
+
+*--sandbox* *full*|*strict*|*none*
+	*full*, the default, drops capabilities and restricts system calls, io_uring
+	and files. *strict* also kills the daemon on a forbidden system call.
+
+*--log-level* *error*|*warn*|*info*|*debug*
+	The default is *info*.
+
+# SIGNALS
+
+On SIGTERM or SIGINT the daemon stops taking requests, makes every acknowledged
+write stable and releases its locks. Stop the guests first: they hang on a share
+that has gone. SIGHUP is ignored.
+
+# EXIT STATUS
+
+0 after a clean stop, 1 on failure or if a write may have been lost, and 2 on
+wrong usage.
+
+# EXAMPLE
+
+```
+pvnfsd --socket-path /run/pvnfs/data.sock --shared-dir nfs://filer/vol/data
+
+qemu-system-x86_64 -m 4G ... \\
+    -object memory-backend-memfd,id=memory,size=4G,share=on \\
+    -machine q35,memory-backend=memory \\
+    -chardev socket,id=data,path=/run/pvnfs/data.sock \\
+    -device vhost-user-fs-pci,chardev=data,tag=data,queue-size=1024
+```
+
+In the guest:
+
+```
+mount -t virtiofs data /srv/data
+```
+
+# SEE ALSO
+
+*pvnfs*(1), *pvnfs.conf*(5)
