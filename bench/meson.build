@@ -3,3 +3,9 @@ bench_lib = static_library('bench',
   'target_direct.c', 'target_virtiofs.c',
   dependencies: [guest_driver, stack])
 bench = declare_dependency(link_with: bench_lib, dependencies: [guest_driver, stack])
+
+# Linked without the back end, whose hooks would change the library.
+if have_smb
+  executable('smb-direct', 'smb_direct.c', '../backend/smb/credentials.c', '../stack/source.c',
+    dependencies: [core, libsmb2])
+endif

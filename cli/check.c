@@ -112,7 +112,7 @@ static void print_nfs_rows(const struct findings *found)
 
 static void print_smb_rows(const struct smb_facts *facts)
 {
-    row("log-in", "%s", facts->guest ? "without a password" : "with a password");
+    row("log-in", "%s", facts->guest ? "as a guest" : "as a user");
     row("protection", "%s",
         facts->seals   ? "encrypted"
         : facts->signs ? "signed, not encrypted (--seal asks for that)"

@@ -1,6 +1,5 @@
 #include "backend/smb/hooks.h"
 
-#include "backend/smb/library.h"
 #include "proto/smb.h"
 
 #include <errno.h>
@@ -153,13 +152,29 @@ HOOK(void, AES128_ECB_encrypt, uint8_t *block, const uint8_t *key, uint8_t *out)
 }
 
 /* --- It cannot name an earlier session. The server would keep that session's locks, and run its
- * requests, until it noticed that the connection was dead. --- */
+ * requests, until it noticed that the connection was dead. It also signs for a guest, who has no
+ * key, and takes an interim reply for a refusal. --- */
+
+static void set_up(struct smb2_context *context, int status, void *body, void *arg)
+{
+    const struct smb2_session_setup_reply *reply = body;
+    current->is_guest =
+        !status && reply->session_flags & (SMB2_SESSION_FLAG_IS_GUEST | SMB2_SESSION_FLAG_IS_NULL);
+    if (status != SMB2_STATUS_PENDING)
+        current->after_setup(context, status, body, arg);
+}
+
+HOOK(int, smb2_pdu_add_signature, struct smb2_context *context, struct smb2_pdu *pdu)
+{
+    return current->is_guest ? 0 : real_smb2_pdu_add_signature(context, pdu);
+}
 
 HOOK(struct smb2_pdu *, smb2_cmd_session_setup_async, struct smb2_context *context,
      struct smb2_session_setup_request *request, smb2_command_cb done, void *arg)
 {
     request->previous_session_id = current->previous_session_id;
-    return real_smb2_cmd_session_setup_async(context, request, done, arg);
+    current->after_setup = done;
+    return real_smb2_cmd_session_setup_async(context, request, set_up, arg);
 }
 
 /* --- In a SET_INFO that it passes through, it writes the value's length and offset into the value,

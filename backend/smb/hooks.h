@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "backend/smb/library.h"
 #include "core/util.h"
 
 enum smb_protection {
@@ -28,6 +29,9 @@ struct smb_wire {
     bool decrypting;
     uint64_t session_id;          /* in the latest reply */
     uint64_t previous_session_id; /* for the server to end, as we log in again */
+
+    bool is_guest; /* as the server sees us */
+    smb2_command_cb after_setup;
 
     bool in_set_info;
     unsigned vectors; /* added to that request so far */

@@ -35,11 +35,6 @@ static const char *user_of(const struct smb_target *target)
     return *user ? user : "guest";
 }
 
-bool smb_is_guest(const struct smb_target *target)
-{
-    return !*target->options.credentials.password;
-}
-
 /* libsmb2 would block while it resolved a name, and says little about a connection that fails. */
 static YIELDS int find_peer(struct login *login)
 {
@@ -160,9 +155,10 @@ static int explain_share(const struct login *login, uint32_t status)
                          "%s has no share named '%s'; 'smbclient -L %s' lists its shares", host,
                          share, host);
     if (status == SMB2_STATUS_ACCESS_DENIED)
-        return error_set(login->error, -EACCES,
-                         "%s does not let '%s' use the share '%s'; %s, and the share's permissions",
-                         host, user_of(target), share, password_cure(target));
+        return error_set(login->error, -EACCES, "%s does not let '%s' use the share '%s'; %s", host,
+                         user_of(target), share,
+                         target->options.credentials.given ? "check the share's permissions"
+                                                           : password_cure(target));
     return error_set(login->error, -EPROTO, "%s refused the share '%s': %s; see the server's log",
                      host, share, nterror_to_str(status));
 }
@@ -173,8 +169,6 @@ static int explain_end(const struct login *login)
     const char *cure = "see the server's log";
     if (target->options.seal)
         cure = "it may not offer encryption with AES-128-CCM: enable that, or leave out --seal";
-    else if (target->options.sign)
-        cure = "it may have taken the user for a guest, who cannot sign: check the credentials";
     return error_set(login->error, -EHOSTDOWN, "cannot use %s: %s; %s", target->address.host,
                      login->session->ending, cure);
 }
@@ -233,6 +227,19 @@ static YIELDS const char *drive(struct login *login)
     return result < 0 || login->failed ? smb2_get_error(session->context) : NULL;
 }
 
+static int judge_guest(const struct login *login)
+{
+    const struct smb_target *target = login->target;
+    if (*target->options.credentials.password && strcasecmp(user_of(target), "guest") != 0)
+        return error_set(login->error, -EACCES, "%s took '%s' for a guest; %s",
+                         target->address.host, user_of(target), password_cure(target));
+    if (target->options.sign || target->options.seal)
+        return error_set(login->error, -EACCES,
+                         "a guest can neither sign nor encrypt; give a user and password with "
+                         "--credentials FILE");
+    return 0;
+}
+
 static YIELDS int authenticate(struct login *login)
 {
     struct smb_session *session = login->session;
@@ -245,6 +252,9 @@ static YIELDS int authenticate(struct login *login)
         return explain_no_dialect(login, why);
     if (why)
         return explain_refusal(login, (uint32_t)smb2_get_nterror(session->context), why);
+
+    if (session->wire.is_guest && judge_guest(login))
+        return -EACCES;
 
     session->wire.previous_session_id = session->wire.session_id;
     int result = smb_session_start(session);

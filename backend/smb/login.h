@@ -10,9 +10,6 @@ struct smb_target {
     char peer[80]; /* the address that answered first, as libsmb2 takes it; empty until then */
 };
 
-/* Whether it logs in without a password. */
-bool smb_is_guest(const struct smb_target *target);
-
 /* On failure the session has ended and is drained. -EACCES: the server refuses this user. */
 YIELDS int smb_login(struct smb_session *session, struct smb_target *target, uint64_t deadline,
                      struct error *error);

@@ -18,7 +18,8 @@ if have_smb
   hooks = []
   foreach name : ['readv', 'writev', 'random', 'srandom', 'AES128_ECB_encrypt', 'smb2_add_iovector',
                   'smb2_calc_signature', 'smb2_cmd_session_setup_async', 'smb2_cmd_set_info_async',
-                  'smb2_decode_file_all_info', 'smb2_decode_header', 'smb3_decrypt_pdu']
+                  'smb2_decode_file_all_info', 'smb2_decode_header', 'smb2_pdu_add_signature',
+                  'smb3_decrypt_pdu']
     hooks += '-Wl,--wrap=' + name
   endforeach
   backend_deps += [libsmb2, libcrypto, declare_dependency(link_args: hooks)]

@@ -186,7 +186,7 @@ static YIELDS int ask_right(struct smb *smb, uint32_t right, unsigned access, un
 int smb_find_facts(struct fs *fs, struct smb_facts *out)
 {
     struct smb *smb = smb_of(fs);
-    *out = (struct smb_facts){.guest = smb_is_guest(&smb->link.target),
+    *out = (struct smb_facts){.guest = smb->link.session.wire.is_guest,
                               .signs = smb->link.session.protection >= SMB_SIGNED,
                               .seals = smb->link.session.protection == SMB_SEALED};
     return ask_right(smb, SMB2_FILE_LIST_DIRECTORY, FS_READ, &out->rights)

@@ -153,6 +153,8 @@ static YIELDS void renew(struct fs *fs, struct object *orphan, void *unused)
 {
     /* The name is out of reach once another daemon has moved it, to remove the directory. */
     int result = orphan_move(fs, orphan, NULL, &orphan->home->handle) < 0 ? -EACCES : 0;
+    if (fs->features & FS_LACKS_POSIX_TIMES) /* a rename may leave ctime as it was */
+        result = -EACCES;
     const struct fs_cred *user;
     for (unsigned turn = 0; (user = user_to_try(orphan, turn, result)); turn++)
         result = touch(fs, user, &orphan->handle);

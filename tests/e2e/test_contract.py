@@ -1,5 +1,6 @@
 """The contract suite (tests/contract) over every back end, alone and under the layers."""
 
+import os
 import re
 import shlex
 import shutil
@@ -57,6 +58,14 @@ def test_ganesha(nfs_server, version, bare):
     result = run(CONTRACT, *options, *(["--bare"] if bare else []), nfs_server.url(version))
     assert_passed(result, AS_ROOT, BEHIND if bare else ORPHANS)
     assert not list(nfs_server.directory.iterdir())
+
+
+def test_samba(lab):
+    server = lab.smb_server()
+    options = ["--can", "lock,allocate,copy", "--directory", server.directory, server.url()]
+    result = run(CONTRACT, *options, env=os.environ | {"PVNFS_CREDENTIALS": server.credentials})
+    assert_passed(result, BEHIND, "a_replaced_file_lasts_too")
+    assert not list(server.directory.iterdir())
 
 
 def test_local_on_tmpfs(lab):

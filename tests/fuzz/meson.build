@@ -12,6 +12,8 @@ fuzz_targets += {'nfs4': [proto]}
 
 fuzz_targets += {'nfs3': [proto]}
 
+fuzz_targets += {'smb': [backend]}
+
 fuzzers = []
 foreach name, dependencies : fuzz_targets
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: dependencies,

@@ -12,13 +12,15 @@ from .mount import HostMount
 from .nfs_server import NfsServer, Source
 from .programs import listening, terminate, virtiofsd, wait_until
 from .proxy import FaultProxy
+from .smb_proxy import SmbProxy
+from .smb_server import SmbServer
 from .virtiofs import VirtioFs
 
 
 @dataclass
 class FaultyShare:
     directory: Path  # on the server's side
-    proxy: FaultProxy
+    proxy: FaultProxy | SmbProxy
     daemon: Daemon
     fs: VirtioFs
 
@@ -35,6 +37,11 @@ class Lab(ExitStack):
         self.callback(server.kill)
         return server
 
+    def smb_server(self, *options: str, directory: Path | None = None) -> SmbServer:
+        server = SmbServer(directory or self.directory(), self.directory(), *options)
+        self.callback(server.kill)
+        return server
+
     def proxy(self, server: NfsServer) -> FaultProxy:
         proxy = FaultProxy(server)
         self.callback(proxy.close)
@@ -44,6 +51,9 @@ class Lab(ExitStack):
         if kind == "local":
             directory = self.directory()
             return Source(kind, str(directory), directory, None)
+        if kind == "smb":
+            smb = self.smb_server(*server_options)
+            return Source(kind, smb.url(), smb.directory, smb, smb.login)
         server = self.nfs_server(*server_options)
         return Source(kind, server.url(kind.removeprefix("nfs")), server.directory, server)
 
@@ -55,16 +65,16 @@ class Lab(ExitStack):
         return program
 
     def daemon(self, source: Source | str, *options: str, ready=True, **popen_options) -> Daemon:
-        url = source.url if isinstance(source, Source) else source
-        return self._keep(Daemon(self.directory(), url, *options, **popen_options), ready)
+        url, login = (source.url, source.login) if isinstance(source, Source) else (source, ())
+        return self._keep(Daemon(self.directory(), url, *login, *options, **popen_options), ready)
 
     def service(self, shares: dict[str, str], *settings: str, **popen_options) -> Service:
         """A daemon with a configuration file. `settings` are lines of its [daemon] section."""
         return self._keep(Service(self.directory(), shares, *settings, **popen_options))
 
     def mount(self, source: Source | str, *options: str) -> HostMount:
-        url = source.url if isinstance(source, Source) else source
-        return self._keep(HostMount(self.directory(), url, *options))
+        url, login = (source.url, source.login) if isinstance(source, Source) else (source, ())
+        return self._keep(HostMount(self.directory(), url, *login, *options))
 
     def guest(self, *daemons: Daemon, kernel: str = "6.12", options=()) -> Guest:
         """Boots a guest with the daemons' shares at /mnt, /mnt2 and so on."""
@@ -83,6 +93,12 @@ class Lab(ExitStack):
         """A server, a fault proxy, a daemon whose guest caches nothing, and the driver."""
         proxy = self.proxy(self.nfs_server(*server, directory=directory))
         daemon = self.daemon(proxy.url(version), "--cache", "never", *options)
+        return FaultyShare(proxy.server.directory, proxy, daemon, self.virtiofs(daemon))
+
+    def faulty_smb_share(self, *options: str, server=(), directory=None) -> FaultyShare:
+        proxy = SmbProxy(self.smb_server(*server, directory=directory))
+        self.callback(proxy.close)
+        daemon = self.daemon(proxy.url, *proxy.server.login, "--cache", "never", *options)
         return FaultyShare(proxy.server.directory, proxy, daemon, self.virtiofs(daemon))
 
     def virtiofsd(self, directory: Path) -> Path:

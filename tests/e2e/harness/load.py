@@ -147,17 +147,20 @@ class Lane:
             self.others[name] = f"target{self.steps}"
             yield self.fs.symlink(self.directory, name, self.others[name])
 
-    def compare(self, top: Path):
+    def compare(self, top: Path, on_smb: bool):
         directory = top / self.name
         assert sorted(os.listdir(directory)) == sorted([*self.files, *self.others])
         for name, content in self.files.items():
             right = (directory / name).read_bytes() == content.data
             assert right, f"the server has wrong data in {self.name}/{name}"
-            assert stat.S_IMODE((directory / name).stat().st_mode) == 0o640
+            assert on_smb or stat.S_IMODE((directory / name).stat().st_mode) == 0o640
         for name, target in self.others.items():
-            assert (
-                os.readlink(directory / name) == target if target else (directory / name).is_dir()
-            )
+            if not target:
+                assert (directory / name).is_dir()
+            elif on_smb:
+                assert (directory / name).read_text().splitlines()[3] == target
+            else:
+                assert os.readlink(directory / name) == target
         right = (top / "shared").read_bytes()[self.stripe.base :][:STRIPE] == self.stripe.data
         assert right, f"the server has wrong data in the stripe of {self.name}"
 
@@ -188,9 +191,9 @@ class VerifyingLoad:
                 except StopIteration:
                     continue
 
-    def compare(self):
+    def compare(self, on_smb=False):
         for lane in self.lanes:
-            lane.compare(self.directory)
+            lane.compare(self.directory, on_smb)
 
 
 class Faults:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .programs import SCRIPTS, terminate, wait_until
+from .smb_server import SmbServer
 
 SOURCE_KINDS = ("nfs4.2", "nfs4.1", "nfs3", "local")
 
@@ -68,7 +69,8 @@ class NfsServer:
 
 @dataclass
 class Source:
-    kind: str  # one of SOURCE_KINDS
+    kind: str  # one of SOURCE_KINDS, or "smb"
     url: str  # what --shared-dir takes
     directory: Path  # the same files, on the server's side
-    server: NfsServer | None
+    server: NfsServer | SmbServer | None
+    login: tuple[str, ...] = ()  # options that go with the URL
