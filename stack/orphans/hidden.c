@@ -143,6 +143,8 @@ static YIELDS int touch(struct fs *fs, const struct fs_cred *cred, const struct 
         return result;
     struct fs_change change = {
         .set = FS_SET_ATIME, .atime = attr.atime, .mtime.tv_nsec = UTIME_NOW};
+    if (fs->features & FS_LACKS_POSIX_TIMES)
+        change.set = FS_SET_MTIME;
     result = NEXT(fs, setattr, cred, handle, NULL, &change, &attr);
     change.set |= FS_SET_MTIME;
     change.atime = change.mtime;
