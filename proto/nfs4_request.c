@@ -158,6 +158,14 @@ void nfs4_put_create_session(struct nfs4_request *request, uint64_t client, uint
     xdr_put_u32(out, 0); /* AUTH_NONE */
 }
 
+void nfs4_put_bind_connection(struct nfs4_request *request, const struct nfs4_sessionid *session)
+{
+    struct xdr_out *out = add(request, OP_BIND_CONN_TO_SESSION);
+    xdr_put_fixed(out, session, sizeof(*session));
+    xdr_put_u32(out, 1);     /* for our calls, not the server's */
+    xdr_put_u32(out, false); /* no RDMA */
+}
+
 void nfs4_put_destroy_session(struct nfs4_request *request, const struct nfs4_sessionid *session)
 {
     xdr_put_fixed(add(request, OP_DESTROY_SESSION), session, sizeof(*session));

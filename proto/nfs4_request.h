@@ -49,6 +49,7 @@ void nfs4_put_named(struct nfs4_request *request, enum nfs4_op op, const char *n
 void nfs4_put_exchange_id(struct nfs4_request *request, const char *name, uint64_t verifier);
 void nfs4_put_create_session(struct nfs4_request *request, uint64_t client, uint32_t sequence,
                              const struct nfs4_channel *wanted);
+void nfs4_put_bind_connection(struct nfs4_request *request, const struct nfs4_sessionid *session);
 void nfs4_put_destroy_session(struct nfs4_request *request, const struct nfs4_sessionid *session);
 void nfs4_put_destroy_client(struct nfs4_request *request, uint64_t client);
 void nfs4_put_sequence(struct nfs4_request *request);

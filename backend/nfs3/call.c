@@ -26,6 +26,9 @@ int nfs3_finish(struct nfs3 *nfs, struct rpc_call *call, struct nfs3_reply *repl
     int result = rpc_wait(call);
     if (result == -EACCES)
         nfs->auth_error = call->auth_error;
+    /* A server that is starting or stopping may take connections while it offers no NFS. */
+    if (result == -EPROTONOSUPPORT && nfs->deadline == NEVER)
+        return -EAGAIN;
     if (result == -EBADMSG ||
         (!result && !nfs3_get_reply(&call->results, call->procedure, reply))) {
         health_error(nfs->health, "the server sent a damaged reply to NFSv3 procedure %u",

@@ -40,7 +40,7 @@ YIELDS int nfs3_pause(struct nfs3 *nfs, struct nfs3_patience *patience);
 
 /*
  * Waits for a call that was started, and decodes the reply. Returns the server's status as an
- * errno, -EAGAIN for NFS3ERR_JUKEBOX, -EIO for nonsense, or an error of rpc_wait.
+ * errno, -EAGAIN if it is not ready, -EIO for nonsense, or an error of rpc_wait.
  */
 YIELDS int nfs3_finish(struct nfs3 *nfs, struct rpc_call *call, struct nfs3_reply *reply);
 

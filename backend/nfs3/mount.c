@@ -30,6 +30,8 @@ static YIELDS int connect_to(struct mounting *mounting, uint32_t program, uint32
         .version = version,
         .deadline = nfs->deadline,
         .timeout = nfs->timeout,
+        /* Without sessions, an old write could land on top of one that was sent after it. */
+        .hangs_up_on_timeout = true,
         .health = program == NFS_PROGRAM ? nfs->health : NULL,
     };
     return rpc_open(&options, out, mounting->error);

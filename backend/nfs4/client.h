@@ -69,8 +69,9 @@ struct nfs4 {
     struct waitq slot_waiters, drained, sleepers;
     unsigned waiting_for_grace;
 
-    unsigned needs;  /* enum nfs4_need */
-    bool recovering; /* only the recovery's own compounds run */
+    unsigned needs;        /* enum nfs4_need */
+    bool recovering;       /* only the recovery's own compounds run */
+    bool knows_of_restart; /* so a server that still reports it is not believed again */
     uint64_t recoveries, next_check;
     uint64_t lease, renewed;
     bool renew_now, has_chores;

@@ -167,6 +167,12 @@ static int exchange(struct compound *c, uint32_t *ops)
 /* The server may go on reporting state that we do not know of, so not every reply counts. */
 static void heed_flags(struct nfs4 *nfs, uint32_t flags)
 {
+    if ((flags & NFS4_RECLAIM_NEEDED) && !nfs->knows_of_restart) {
+        nfs->identity.epoch++;
+        nfs4_recover(nfs, NEED_RECLAIM);
+    }
+    nfs->knows_of_restart = flags & NFS4_RECLAIM_NEEDED;
+
     if (!(flags & (NFS4_ALL_STATE_EXPIRED | NFS4_SOME_STATE_EXPIRED | NFS4_STATE_REVOKED))) {
         nfs->next_check = 0;
     } else if (loop_now() >= nfs->next_check) {

@@ -14,6 +14,7 @@ struct compound {
     bool cache;         /* the server keeps the reply, so that a repetition has no effect */
     bool once;          /* give -ECONNRESET rather than try again while `doubtful` */
     bool stateful;      /* give -ERESTART rather than send stateids from before a recovery */
+    bool fenced;        /* use the stateid of a lock on the file, if there is one */
     bool recovery;      /* runs while others wait; gives -ENOTCONN if the session is lost */
 
     /* Out. */

@@ -44,7 +44,7 @@ int nfs4_open_file(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     nfs4_put_open(&c.request, &owner, file->open.access, NFS4_CLAIM_HANDLE);
     compound_mark_change(&c);
     nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
-    int result = nfs4_change(&c, NULL) ?: nfs4_take_open(file, &c, file->open.access);
+    int result = nfs4_take_open(file, &c, nfs4_change(&c, NULL), file->open.access);
     return nfs4_finish_open(file, result ?: nfs4_take_attr(&c, handle, out), opened);
 }
 
@@ -138,6 +138,11 @@ static ssize_t send_write(struct unstable_file *unstable, struct fs_buf *data, u
     nfs4_put_write(&c.request, offset, (uint32_t)data->size, stable);
     compound_mark_change(&c);
     c.call.payload = (struct rpc_data){data, 0, data->size};
+    /*
+     * So that a server which has revoked only the lock refuses. An unlock waits for writes, and for
+     * nothing else, before it frees the stateid.
+     */
+    c.fenced = true;
     int result = nfs4_run_on(&c, file, NULL);
     if (result)
         return result;

@@ -118,6 +118,15 @@ bool nfs4_lost_a_lock(const struct nfs4_file *file)
     return false;
 }
 
+const struct nfs4_stateid *nfs4_lock_stateid(const struct nfs4_file *file)
+{
+    list_for_each (struct holder, holder, &file->holders, by_anchor) {
+        if (holder->ranges.count && holder->state.epoch && !is_lost(holder))
+            return &holder->state.id;
+    }
+    return NULL;
+}
+
 /* --- Requests --- */
 
 static void begin_lock(struct compound *c, struct holder *holder, const struct fs_cred *cred,

@@ -9,6 +9,9 @@ YIELDS int nfs4_test_lock(struct fs *fs, struct fs_file *opaque, struct fs_lock 
 /* Whether a lock taken through this file was lost, and has not been released since. */
 bool nfs4_lost_a_lock(const struct nfs4_file *file);
 
+/* That of some lock which hangs on this file's open, or NULL. */
+const struct nfs4_stateid *nfs4_lock_stateid(const struct nfs4_file *file);
+
 /* Of the locks that hang on this file's open. Each fails only if it must be done again. */
 YIELDS int nfs4_reclaim_locks(struct nfs4_file *file);
 YIELDS int nfs4_check_locks(struct nfs4_file *file);

@@ -168,14 +168,16 @@ int nfs4_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
     nfs4_put_open_new(&c.request, &owner, file->open.access, name, &making.attrs);
     compound_mark_change(&c);
     put_entry(&c);
-    int result = nfs4_public(compound_run(&c)) ?: nfs4_take_open(file, &c, file->open.access);
+    int result = nfs4_take_open(file, &c, nfs4_public(compound_run(&c)), file->open.access);
     /* Something other than a regular file has the name. */
     if (c.status == NFS4ERR_ISDIR || c.status == NFS4ERR_WRONG_TYPE)
         result = -EEXIST;
 
     /* If only the first try opened it, it is opened again when it is used. */
     result = finish_making(&c, result, &making, out);
-    if (!result)
+    if (result)
+        nfs4_note_failed_create(file, dir, name);
+    else
         file->open.handle = out->handle;
     return nfs4_finish_open(file, result, opened);
 }

@@ -3,7 +3,8 @@
  * the records of opens and locks stand still. Then it meets each need in turn, and starts over
  * whenever the server goes away again:
  *
- * - A session. If EXCHANGE_ID shows that the server still knows us, all state has survived.
+ * - A session. If EXCHANGE_ID shows that the server still knows us, all state has survived,
+ *   unless a flag in a later reply says that only our name has.
  * - Otherwise a new epoch begins, and all state is reclaimed. That works during the grace period
  *   after a restart. After a lease has expired it does not: opens are then made again when next
  *   used, and locks are lost.
@@ -29,12 +30,22 @@ enum {
 
 /* --- Sessions --- */
 
-static int destroy_session(struct nfs4 *nfs, struct compound *c, uint64_t deadline)
+static int run_on_session(struct nfs4 *nfs, struct compound *c, uint64_t deadline,
+                          void (*put)(struct nfs4_request *, const struct nfs4_sessionid *))
 {
     compound_begin_alone(c, nfs);
     c->call.deadline = c->deadline = deadline;
-    nfs4_put_destroy_session(&c->request, &nfs->session.id);
-    int result = compound_run(c);
+    put(&c->request, &nfs->session.id);
+    return compound_run(c);
+}
+
+static int destroy_session(struct nfs4 *nfs, struct compound *c, uint64_t deadline)
+{
+    int result = run_on_session(nfs, c, deadline, nfs4_put_destroy_session);
+    /* The connection is new, and has carried no call of the session. */
+    if (c->status == NFS4ERR_CONN_NOT_BOUND_TO_SESSION)
+        result = run_on_session(nfs, c, deadline, nfs4_put_bind_connection)
+                     ?: run_on_session(nfs, c, deadline, nfs4_put_destroy_session);
     if (!nfs4_unreached(result))
         nfs->session.usable = 0;
     return result;
@@ -53,7 +64,8 @@ static int exchange_id(struct nfs4 *nfs, struct compound *c)
     if (c->in.failed)
         return -EBADMSG;
 
-    if (!reply.confirmed || reply.client != identity->client) {
+    nfs->knows_of_restart = !reply.confirmed || reply.client != identity->client;
+    if (nfs->knows_of_restart) {
         identity->client = reply.client;
         identity->create_sequence = reply.sequence;
         identity->epoch++;
@@ -167,7 +179,7 @@ static int check_file(struct nfs4_file *file)
 
 static int tidy_file(struct nfs4_file *file)
 {
-    return nfs4_tidy_locks(file) ?: nfs4_close_if_unused(file);
+    return nfs4_tidy_locks(file) ?: nfs4_find_open_if_unused(file) ?: nfs4_close_if_unused(file);
 }
 
 /* --- Recovery --- */

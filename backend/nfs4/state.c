@@ -43,24 +43,31 @@ static bool is_granted(const struct nfs4_open *open)
     return open->state.epoch && !open->anonymous;
 }
 
+static void free_file(struct nfs4_file *file)
+{
+    if (file)
+        free(file->name);
+    free(file);
+}
+
 void nfs4_file_drop(struct nfs4_file *file)
 {
     struct nfs4 *nfs = file->nfs;
     if (--file->references)
         return;
-    if (is_granted(&file->open)) {
+    if (is_granted(&file->open) || file->open.unanswered) {
         nfs4_want_chores(nfs);
         return;
     }
     nfs->files[file->open.number] = NULL;
     nfs->free_numbers[nfs->free_count++] = file->open.number;
-    free(file);
+    free_file(file);
 }
 
 void nfs4_free_files(struct nfs4 *nfs)
 {
     for (uint32_t i = 0; i < nfs->file_count; i++)
-        free(nfs->files[i]);
+        free_file(nfs->files[i]);
     free(nfs->files);
     free(nfs->free_numbers);
 }
@@ -88,16 +95,34 @@ int nfs4_run_stateful(struct compound *c, unsigned *refusals)
     }
 }
 
-int nfs4_take_open(struct nfs4_file *file, struct compound *c, unsigned access)
+int nfs4_take_open(struct nfs4_file *file, struct compound *c, int result, unsigned access)
 {
+    struct nfs4_open *open = &file->open;
     struct nfs4_state state = {.epoch = file->nfs->identity.epoch};
-    nfs4_get_open(&c->in, &state.id);
-    if (c->in.failed)
-        return compound_decoded(c);
-    file->open.state = state;
-    file->open.held = (uint8_t)access;
-    file->open.anonymous = false;
+    if (!result) {
+        nfs4_get_open(&c->in, &state.id);
+        result = compound_decoded(c);
+    }
+    if (result) {
+        bool unheard = c->call.started && nfs4_public(result) == -EIO;
+        open->unanswered |= !is_granted(open) && (unheard || c->doubtful);
+        return result;
+    }
+    open->state = state;
+    open->held = (uint8_t)access;
+    open->anonymous = open->unanswered = false;
     return 0;
+}
+
+void nfs4_note_failed_create(struct nfs4_file *file, const struct fs_handle *dir, const char *name)
+{
+    struct nfs4_open *open = &file->open;
+    if (!is_granted(open) && !open->unanswered)
+        return;
+    open->state.epoch = 0; /* without the file's handle it is of no use */
+    open->unanswered = true;
+    open->handle = *dir;
+    file->name = must_strdup(name);
 }
 
 static int send_open(struct nfs4_file *file, const struct fs_cred *cred, unsigned access,
@@ -109,7 +134,7 @@ static int send_open(struct nfs4_file *file, const struct fs_cred *cred, unsigne
     c.recovery = claim == NFS4_CLAIM_PREVIOUS;
     nfs4_put_open(&c.request, &owner, access, claim);
     compound_mark_change(&c);
-    return compound_run(&c) ?: nfs4_take_open(file, &c, access);
+    return nfs4_take_open(file, &c, compound_run(&c), access);
 }
 
 static bool holds(const struct nfs4_open *open, unsigned access)
@@ -172,7 +197,8 @@ static int prepare(struct compound *c, unsigned index, struct nfs4_file *file)
         return -EIO;
     if (!file->open.state.epoch)
         return reopen(file) ?: -ERESTART;
-    nfs4_set_stateid(&c->request, index, &file->open.state.id);
+    const struct nfs4_stateid *lock = c->fenced ? nfs4_lock_stateid(file) : NULL;
+    nfs4_set_stateid(&c->request, index, lock ?: &file->open.state.id);
     return 0;
 }
 
@@ -204,6 +230,38 @@ int nfs4_close_if_unused(struct nfs4_file *file)
     return 0;
 }
 
+static int resolve_name(struct nfs4_file *file)
+{
+    struct compound c;
+    compound_begin(&c, file->nfs, &file->open.cred, &file->open.handle);
+    nfs4_put_named(&c.request, OP_LOOKUP, file->name);
+    nfs4_put_op(&c.request, OP_GETFH);
+    int result = compound_run(&c);
+    if (result)
+        return result;
+    nfs4_get_op(&c.in, OP_LOOKUP);
+    nfs4_get_fh(&c.in, &file->open.handle);
+    free(file->name);
+    file->name = NULL;
+    return compound_decoded(&c);
+}
+
+/* One owner's opens of a file share a stateid, whatever access each asks for. */
+int nfs4_find_open_if_unused(struct nfs4_file *file)
+{
+    struct nfs4_open *open = &file->open;
+    if (file->references > 1 || !open->unanswered)
+        return 0;
+    int result = file->name ? resolve_name(file) : 0;
+    if (!result) {
+        result = send_open(file, &open->cred, FS_READ, NFS4_CLAIM_HANDLE);
+        if (result == -EACCES)
+            result = send_open(file, &open->cred, FS_WRITE, NFS4_CLAIM_HANDLE);
+    }
+    open->unanswered = nfs4_unreached(result);
+    return open->unanswered ? result : 0;
+}
+
 /* --- Recovery --- */
 
 bool nfs4_interrupted(const struct nfs4 *nfs, int result)
@@ -217,6 +275,7 @@ int nfs4_reclaim_open(struct nfs4_file *file)
     if (open->state.epoch == file->nfs->identity.epoch)
         return 0;
     int result = -ENOENT;
+    open->unanswered = false;
     if (is_granted(open))
         result = send_open(file, &open->cred, open->held, NFS4_CLAIM_PREVIOUS);
     if (is_granted(open) && nfs4_interrupted(file->nfs, result))

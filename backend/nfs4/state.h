@@ -22,6 +22,7 @@ struct nfs4_open {
     uint8_t access;  /* enum fs_access: what the opener asked for, */
     uint8_t held;    /* and what the server has granted, which a lock may have widened */
     bool anonymous; /* it could not be opened again, and relies on the rights of the file's owner */
+    bool unanswered; /* the server may have granted an OPEN whose stateid we never learnt */
 };
 
 struct nfs4_file {
@@ -31,6 +32,7 @@ struct nfs4_file {
     unsigned references; /* the opener, and lock holders */
     struct coro_mutex changing;
     struct list holders; /* whose locks hang on this open */
+    char *name;          /* after a failed create: open.handle is then the directory's */
 };
 
 static inline struct nfs4_file *nfs4_file_of(struct fs_file *file)
@@ -42,13 +44,17 @@ static inline struct nfs4_file *nfs4_file_of(struct fs_file *file)
 struct nfs4_file *nfs4_file_new(struct nfs4 *nfs, const struct fs_cred *cred, unsigned access);
 struct nfs4_owner nfs4_file_owner(const struct nfs4_file *file);
 
-/* Takes the OPEN that comes next in the reply. */
-int nfs4_take_open(struct nfs4_file *file, struct compound *c, unsigned access);
+/* Takes the OPEN that comes next in the reply. `result` is that of the compound. */
+int nfs4_take_open(struct nfs4_file *file, struct compound *c, int result, unsigned access);
+/* A create has failed, perhaps after the server had opened the file. */
+void nfs4_note_failed_create(struct nfs4_file *file, const struct fs_handle *dir, const char *name);
 
 /* Drops a reference. The last one leaves the CLOSE, if any is due, as a chore. */
 void nfs4_file_drop(struct nfs4_file *file);
 /* Sends CLOSE if the caller has the only reference. Fails only if that is still to do. */
 YIELDS int nfs4_close_if_unused(struct nfs4_file *file);
+/* Likewise learns the stateid of an unanswered OPEN, so that it can be closed. */
+YIELDS int nfs4_find_open_if_unused(struct nfs4_file *file);
 /* Frees the files that are left, without telling the server. */
 void nfs4_free_files(struct nfs4 *nfs);
 

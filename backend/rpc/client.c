@@ -33,6 +33,7 @@ struct rpc_client {
     uint64_t backoff;
 
     struct timer watchdog;
+    uint64_t newest_answered; /* when that call started */
     struct rpc_call probe;
     uint8_t probe_reply[RPC_REPLY_HEADER_MAX];
 
@@ -150,6 +151,7 @@ static void end_reply(struct rpc_reader *reader, struct rpc_sink *sink)
 
     wire_note_reply(&client->wire);
     client->backoff = 0;
+    client->newest_answered = MAX(client->newest_answered, call->started);
     if (client->established && client->options.health && !client->options.owner_says_back)
         health_back(client->options.health);
     call->results = xdr_in_over(sink->memory, sink->size);
@@ -165,28 +167,32 @@ static bool is_overdue(const struct rpc_client *client, const struct rpc_call *c
         return true;
     if (!client->established)
         return now >= options->deadline;
-    return options->timeout && call != &client->probe &&
-           now - MAX(call->started, client->wire.heard) >= options->timeout;
+    if (!options->timeout || call == &client->probe)
+        return false;
+    /* A call may wait its turn on a slow link. It does not if much later ones are answered. */
+    return now - MAX(call->started, client->wire.heard) >= options->timeout ||
+           client->newest_answered >= call->started + options->timeout;
 }
 
 static void expire_calls(struct rpc_client *client, uint64_t now)
 {
     struct wire *wire = &client->wire;
-    bool torn = false;
+    bool hang_up = false;
     list_for_each_safe (struct rpc_call, call, &wire->sent, link) {
         if (!is_overdue(client, call, now))
             continue;
         if (wire->reader.sink == &call->sink)
             wire->reader.sink = NULL;
+        hang_up |= client->options.hangs_up_on_timeout;
         finish(call, -ETIMEDOUT);
     }
     list_for_each_safe (struct rpc_call, call, &wire->unsent, link) {
         if (!is_overdue(client, call, now))
             continue;
-        torn |= call->sent > 0;
+        hang_up |= call->sent > 0;
         finish(call, -ETIMEDOUT);
     }
-    if (torn)
+    if (hang_up)
         connection_broken(wire, -ETIMEDOUT);
 }
 
@@ -204,7 +210,9 @@ static void check_silence(struct rpc_client *client, uint64_t now)
     if (!client->probe.done &&
         now - MAX(client->probe.started, wire->heard) >= AWAY_AFTER - PROBE_AFTER)
         report_away(client, "it does not answer");
-    if (sent && now - sent->sent_at >= RESEND_AFTER && wire->reader.sink != &sent->sink)
+    /* A reply that is arriving gets its time, as long as it does not stop. */
+    if (sent &&
+        now - (wire->reader.sink == &sent->sink ? wire->heard : sent->sent_at) >= RESEND_AFTER)
         connection_broken(wire, -ETIMEDOUT);
 }
 

@@ -25,10 +25,11 @@ struct rpc_options {
     const char *host;
     uint16_t port;
     uint32_t program, version;
-    uint64_t deadline;     /* for connecting, and for every call until rpc_established */
-    uint64_t timeout;      /* how long a call waits for a silent server; 0: for ever */
-    struct health *health; /* may be NULL. Gets away, back and `reconnects`, not byte counts. */
-    bool owner_says_back;  /* a reply does not by itself end an outage */
+    uint64_t deadline;        /* for connecting, and for every call until rpc_established */
+    uint64_t timeout;         /* how long a call waits, not counting its turn; 0: for ever */
+    struct health *health;    /* may be NULL. Gets away, back and `reconnects`, not byte counts. */
+    bool owner_says_back;     /* a reply does not by itself end an outage */
+    bool hangs_up_on_timeout; /* so that a call which was given up does not arrive later */
     /* If set, called from the loop when the connection breaks. Must not yield. */
     void (*disconnected)(void *arg);
     void *arg;

@@ -156,6 +156,20 @@ def test_time_limit_gives_eio_and_keeps_the_data(lab, version):
     assert (share.directory / "a").read_bytes() == DATA
 
 
+@pytest.mark.parametrize("version", ["3", "4.1"])
+def test_time_limit_ends_a_call_that_a_live_server_never_answers(lab, version):
+    share = lab.faulty_share(version, "--nas-timeout", "0.3")
+    fs, proxy = share.fs.start, share.proxy
+    connections = proxy.connections
+    proxy.rewrite = lambda call, reply: bytes(4) + reply[4:] if call.name == "LOOKUP" else reply
+    stuck = fs.lookup(ROOT, "a")
+    wait_until(lambda: (fs.statfs().error(), stuck.finished)[1], "the time limit")
+    assert stuck.error() == errno.EIO
+    wait_until(lambda: not fs.statfs().error(), "the share to carry on")
+    # What carried the call is gone, so it cannot take effect after a later one.
+    assert proxy.connections > connections if version == "3" else proxy.calls["DESTROY_SESSION"]
+
+
 @pytest.mark.threads
 def test_sigterm_makes_writes_stable(lab, version):
     share = lab.faulty_share(version)

@@ -151,6 +151,21 @@ def test_damaged_replies_give_eio(share):
     assert share.fs.read(file, 9, 1) == b"x" * 9
 
 
+def test_a_server_that_does_not_offer_nfs_yet_is_waited_for(share):
+    file, refused = share.fs.create(ROOT, "a"), set()
+
+    def unavailable_at_first(call, reply):
+        first = call.name not in refused
+        refused.add(call.name)
+        return call.xid + pack(">5I", 1, 0, 0, 0, 1) if first else reply
+
+    share.proxy.rewrite = unavailable_at_first
+    assert share.fs.write(file, b"data") == 4
+    share.fs.fsync(file)
+    assert share.fs.read(file, 9) == b"data"
+    assert refused >= {"WRITE", "COMMIT", "READ"}
+
+
 def test_ports_come_from_the_portmapper(lab):
     directory = lab.directory()
     (directory / "a/b").mkdir(parents=True, mode=0o751)

@@ -9,7 +9,7 @@ import pytest
 from harness.fuse import END_OF_FILE, ROOT
 from harness.nfs_wire import DELAY, results
 from harness.programs import wait_until
-from harness.proxy import AFTER, MOMENTS
+from harness.proxy import AFTER, BEFORE, MOMENTS
 
 NO_ACCESS, ADMIN_REVOKED, BAD_SESSION = 13, 10047, 10052
 # Ganesha looks twice in a lease whether its grace period can end early.
@@ -150,6 +150,40 @@ def test_revoked_state(lab, told_by):
     pair.assert_lost(file)
 
 
+def test_writes_name_the_lock_so_that_the_server_can_fence_them(lab):
+    share, locks, writes = lab.faulty_share("4.1"), [], []
+
+    def note(call, reply):
+        if call.name == "LOCK":
+            locks.append(reply[-12:])
+        if call.name == "WRITE":
+            writes.append((call.stateid in locks, results(reply).number()))
+        return reply
+
+    share.proxy.rewrite = note
+    file = share.fs.create(ROOT, "a")
+    for kind in F_WRLCK, F_RDLCK, F_UNLCK:
+        share.fs.setlk(file, OWNER, kind)
+        share.fs.write(file, b"new")
+    assert writes == [(True, 0), (True, 0), (False, 0)]
+
+
+def test_a_restart_that_only_a_flag_tells_of(lab):
+    """Some servers remember their clients, and forget only what those held."""
+    share = lab.faulty_share("4.1")
+    file = share.fs.create(ROOT, "a")
+
+    def restarted(call, reply):
+        flags_at = results(reply).at + 52
+        return reply[:flags_at] + pack(">I", 0x100) + reply[flags_at + 4 :] if call.slot else reply
+
+    share.proxy.rewrite = restarted
+    for _ in range(3):
+        share.fs.getattr(ROOT)
+    assert (share.proxy.calls["OPEN"], share.proxy.calls["RECLAIM_COMPLETE"]) == (2, 2)
+    assert share.fs.write(file, b"new") == 3
+
+
 @pytest.mark.parametrize(("name", "kind"), [("LOCK", F_WRLCK), ("LOCKU", F_UNLCK)])
 def test_a_request_that_times_out_leaves_no_lock_behind(lab, name, kind):
     pair = Pair(lab, "--nas-timeout", "2")
@@ -200,3 +234,26 @@ def test_the_server_is_left_with_nothing(lab):
     assert not any(status for _, status in verdicts)
     assert [name for name, _ in verdicts].count("CLOSE") == 2
     assert verdicts[-1][0] == "DESTROY_CLIENTID"
+
+
+@pytest.mark.parametrize("creating", [False, True])
+def test_an_open_whose_reply_is_lost_for_good_is_closed(lab, creating):
+    share = lab.faulty_share("4.1")
+    (share.directory / "a").touch()
+    node = share.fs.lookup(ROOT, "a").node
+    verdicts = {}
+
+    def damage_the_open(call, reply):
+        verdicts[call.name] = results(reply).number()
+        first = call.name == "OPEN" and share.proxy.calls["OPEN"] == 1
+        return reply[: results(reply).at + 8] if first else reply
+
+    share.proxy.rewrite = damage_the_open
+    # The old session then has to be ended from a connection that it has never seen.
+    share.proxy.cut_at("DESTROY_SESSION", moment=BEFORE)
+    opening = share.fs.start.create(ROOT, "b") if creating else share.fs.start.open(node)
+    assert opening.error() == errno.EIO
+    wait_until(lambda: "CLOSE" in verdicts, "the file to be closed")
+    share.fs.close()
+    share.daemon.stop()
+    assert (verdicts["CLOSE"], verdicts["DESTROY_CLIENTID"]) == (0, 0)

@@ -19,7 +19,7 @@ OPERATIONS = {
     **{26: "READDIR", 28: "REMOVE", 29: "RENAME", 31: "RESTOREFH", 32: "SAVEFH", 34: "SETATTR"},
     **{38: "WRITE", 42: "EXCHANGE_ID", 43: "CREATE_SESSION", 53: "SEQUENCE"},
     **{21: "OPEN_DOWNGRADE", 45: "FREE_STATEID", 55: "TEST_STATEID", 57: "DESTROY_CLIENTID"},
-    58: "RECLAIM_COMPLETE",
+    **{44: "DESTROY_SESSION", 58: "RECLAIM_COMPLETE"},
 }
 
 
@@ -75,7 +75,7 @@ class Call:
         self.xid = record[:4]
         self.version, procedure = unpack_from(">II", record, 16)
         self.name = "NULL"
-        self.handle = self.write = self.slot = None
+        self.handle = self.write = self.slot = self.stateid = None
         cursor = Cursor(record, 24)
         for _ in "credentials", "verifier":
             cursor.number()
@@ -113,7 +113,7 @@ class Call:
         if self.name == "LOOKUP" and cursor.opaque() and cursor.number() in (NVERIFY, VERIFY):
             self.name = "REMOVE"  # which first checks the type of its victim
         if self.name == "WRITE":
-            cursor.take(16)
+            self.stateid = cursor.take(16)[4:]
             self.write = Write(cursor.number(8), cursor.number() != 0, cursor.opaque())
 
     def refusal(self, status: int) -> bytes:
