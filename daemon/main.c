@@ -25,7 +25,8 @@ static const char usage[] =
     "\n"
     "Serves SOURCE to the virtiofs driver of a QEMU guest, and stays in the foreground. A SOURCE "
     "is\n"
-    "nfs://HOST[:PORT]/PATH[?version=3|4|4.1|4.2][&mountport=N], HOST:/PATH or a directory.\n"
+    "nfs://HOST[:PORT]/PATH[?version=3|4|4.1|4.2][&mountport=N], HOST:/PATH,\n"
+    "smb://[DOMAIN;][USER@]HOST[:PORT]/SHARE[/PATH], //HOST/SHARE or a directory.\n"
     "With neither form, it reads " CONFIG_DEFAULT_PATH ". --version prints the version.\n";
 
 static struct program {

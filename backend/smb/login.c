@@ -93,9 +93,9 @@ static YIELDS int explain_no_dialect(const struct login *login, const char *why)
                          "(for Samba: server max protocol = SMB3)",
                          host);
     return error_set(login->error, -EPROTO,
-                     "%s port %u does not answer as an SMB 2 or 3 server (%s); check the host and "
-                     "the port",
-                     host, port_of(target), why);
+                     "%s port %u does not answer as an SMB 2 or 3 server; check the host and the "
+                     "port",
+                     host, port_of(target));
 }
 
 static const char *password_cure(const struct smb_target *target)
@@ -107,6 +107,8 @@ static const char *password_cure(const struct smb_target *target)
     if (length && (strchr(" \t\"'", *password) || strchr(" \t\"'", password[length - 1])))
         return "the password in the credentials file begins or ends with a space or a quote, "
                "which counts as part of it";
+    if (strstr(password, " #") || strstr(user_of(target), " #"))
+        return "a comment in the credentials file needs a line of its own";
     return "check the user name, the password and the domain in the credentials file";
 }
 
@@ -300,6 +302,10 @@ static YIELDS int connect_share(struct login *login)
 int smb_login(struct smb_session *session, struct smb_target *target, uint64_t deadline,
               struct error *error)
 {
+    const struct smb_credentials *credentials = &target->options.credentials;
+    if (*credentials->password && !*credentials->user && !*target->address.user)
+        return error_set(error, -EINVAL,
+                         "the credentials file has a password but no user; add username=NAME");
     struct login login = {session, target, deadline, error, .spare_fd = -1};
     int result = *target->peer ? 0 : find_peer(&login);
     result = result ?: authenticate(&login) ?: connect_share(&login);

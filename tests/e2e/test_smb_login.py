@@ -59,6 +59,22 @@ def test_a_path_below_the_share_and_a_user_in_the_url(lab, server):
     assert (server.directory / "a b/c/d/f").exists()
 
 
+@pytest.mark.parametrize(
+    ("form", "encoding"),
+    [
+        ("username=root\r\npassword={}\r\n", "utf-8-sig"),
+        ("username=root\r\npassword={}\r\n", "utf-16"),
+        ("# the filer\n\n  User = 'root'\n  Password = {}\n  Domain = WORKGROUP", "utf-8"),
+        ("user=WORKGROUP\\root%{}\n", "utf-8"),
+    ],
+    ids=["notepad", "powershell", "smbclient", "one-line"],
+)
+def test_credentials_as_people_save_them(lab, server, form, encoding):
+    path = lab.directory() / "credentials"
+    path.write_bytes(form.format(server.password).encode(encoding))
+    assert findings(server.url(), "--credentials", path)["writable"]
+
+
 def test_a_guest_needs_no_file(lab):
     server = lab.smb_server("--guest")
     found = findings(server.url())
@@ -75,6 +91,8 @@ def test_refusals_name_the_cause(lab, server):
     for arguments, cause in [
         ((server.url(), *wrong), "wrong password"),
         ((server.url(), *quoted), "a space or a quote"),
+        ((server.url(), *credentials(lab, "user=root\npass=hunter2 # new\n")), "line of its own"),
+        ((server.url(), *credentials(lab, "password=hunter2\n")), "add username=NAME"),
         ((server.url(),), "--credentials FILE"),
         ((server.url("/nothing"), *server.login), "no share named 'nothing'"),
         ((server.url("/IPC$"), *server.login), "not one that holds files"),
