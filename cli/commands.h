@@ -7,4 +7,5 @@ int command_bench(int argc, char **argv);
 int command_mount(int argc, char **argv);
 int command_share(int argc, char **argv);
 int command_status(int argc, char **argv);
+int command_cache(int argc, char **argv);
 int command_stats(int argc, char **argv);

@@ -18,6 +18,7 @@ static const struct command {
     {"share", command_share, "add, remove and list a running daemon's shares"},
     {"status", command_status, "show each share's state and waiting requests"},
     {"stats", command_stats, "show each share's counters"},
+    {"cache", command_cache, "inspect, warm, flush, drop and check the host's cache"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {NULL, NULL, NULL},
 };

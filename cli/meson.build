@@ -4,6 +4,8 @@ cli_deps = [stack, jansson]
 cli_sources += files('mount.c', 'share.c', 'status.c')
 cli_deps += dependency('fuse3')
 
+cli_sources += files('cache.c')
+
 cli_sources += files('check.c', 'check_probe.c')
 
 cli_sources += files('run.c')

@@ -3,9 +3,11 @@
 #include "core/log.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char *text_of(const json_t *object, const char *key)
 {
@@ -27,6 +29,26 @@ struct size_text size_text(double bytes)
         bytes /= 1024;
     snprintf(out.text, sizeof(out.text), "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
     return out;
+}
+
+bool confirm(const char *format, ...)
+{
+    char question[1024], answer[16];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(question, sizeof(question), format, arguments);
+    va_end(arguments);
+    if (!isatty(STDIN_FILENO)) {
+        log_error("%s There is no terminal to ask at; give --yes", question);
+        return false;
+    }
+    fprintf(stderr, "%s [y/N] ", question);
+    if (fgets(answer, sizeof(answer), stdin) &&
+        (!strcasecmp(answer, "y\n") || !strcasecmp(answer, "yes\n")))
+        return true;
+    log_error("nothing was done");
+    return false;
 }
 
 void print_json(const json_t *object)

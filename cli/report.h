@@ -15,6 +15,9 @@ struct size_text {
 };
 struct size_text size_text(double bytes);
 
+/* Asks at the terminal. Without one, or without a yes, says that nothing was done. */
+bool confirm(const char *format, ...) PRINTF(1, 2);
+
 void print_json(const json_t *object);
 
 /* Returns `status`, or EXIT_FAILURE with the reason logged if stdout could not be written. */

@@ -90,6 +90,7 @@ struct fs_new {
 enum fs_access {
     FS_READ = 1 << 0,
     FS_WRITE = 1 << 1,
+    FS_KEEP = 1 << 2, /* only to a stack with a cache layer: it is to admit all that is read */
 };
 
 enum fs_write_flag {
@@ -299,7 +300,7 @@ void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *f
 
 /*
  * Called on the top of a stack. Layers that acknowledge changes before they pass them on hand down
- * all that they have, and keep new changes waiting until fs_release. On failure nothing is held.
+ * all that they have, and keep nothing back until fs_release. On failure nothing is held.
  */
 YIELDS int fs_hold(struct fs *fs);
 void fs_release(struct fs *fs);

@@ -43,5 +43,6 @@ void health_error(struct health *health, const char *format, ...)
     va_start(args, format);
     vsnprintf(health->last_error.text, sizeof(health->last_error.text), format, args);
     va_end(args);
+    health->errors++;
     log_error("%s: %s", health->name, health->last_error.text);
 }

@@ -16,7 +16,12 @@ struct health {
     uint64_t since;          /* when it entered that state */
     struct error last_error; /* empty if there has been none */
     uint64_t reconnects;
+    uint64_t errors;                  /* calls of health_error */
     uint64_t read_bytes, write_bytes; /* file data to and from the NAS */
+    struct {
+        uint64_t hit_bytes, miss_bytes;
+        uint64_t dirty_bytes; /* logged, and not yet stable at the source */
+    } cache;
 };
 
 const char *health_state_name(enum health_state state);

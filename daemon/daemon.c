@@ -30,6 +30,8 @@ bool daemon_start(struct daemon *daemon)
 
     daemon->loop = loop_self();
     list_init(&daemon->shares);
+    if (daemon->store)
+        store_start(daemon->store, &(struct loop_options){0, options.restrict_ring});
     for (; daemon->worker_count < wanted; daemon->worker_count++) {
         daemon->workers[daemon->worker_count].worker = worker_start(&options);
         if (!daemon->workers[daemon->worker_count].worker)
@@ -123,6 +125,7 @@ int daemon_add_share(struct daemon *daemon, struct share_options *options, bool 
         return result;
     }
 
+    options->stack.cache.store = daemon->store;
     struct served_share *served = must_calloc(1, sizeof(*served));
     *served = (struct served_share){
         .daemon = daemon,

@@ -21,6 +21,7 @@ struct served_share {
 struct daemon {
     const struct options *options;
     struct sandbox sandbox;
+    struct store *store; /* the cache, or NULL */
     struct loop *loop;
 
     struct list shares;

@@ -5,6 +5,7 @@
 #include "daemon/vhost/library.h"
 #include "proto/control.h"
 
+#include <errno.h>
 #include <libgen.h>
 #include <poll.h>
 #include <signal.h>
@@ -81,6 +82,20 @@ static bool open_to_the_world(void)
     return result == 0;
 }
 
+static void warn_of_waiting_logs(void)
+{
+    struct store *store = program.daemon.store;
+    struct store_log_status log;
+    struct error absent;
+
+    for (unsigned i = 0; store && store_log_status(store, i, &log); i++) {
+        if (!daemon_find_share(&program.daemon, log.share, &absent))
+            log_warn("the cache may hold writes that %s has not received; they wait for a share "
+                     "named %s with that source",
+                     log.source, log.share);
+    }
+}
+
 static bool add_shares(void)
 {
     struct config *config = &program.config;
@@ -94,6 +109,7 @@ static bool add_shares(void)
             return false;
         }
     }
+    warn_of_waiting_logs();
     if (config->options.ready_fd >= 0 && write(config->options.ready_fd, "\n", 1) < 0)
         return false;
     close_fd(&config->options.ready_fd);
@@ -116,6 +132,7 @@ static int run(void *unused)
     daemon_close_shares(daemon);
     control_close(&program.control);
     daemon_stop_workers(daemon);
+    store_close(daemon->store);
     timer_stop(&program.last_resort);
     return started && !daemon->lost_writes ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -168,6 +185,25 @@ static int check_sockets(const struct config *config, struct error *error)
     return result;
 }
 
+static int open_store(void *error)
+{
+    const struct options *options = &program.config.options;
+    int result = store_open(&options->store, &program.daemon.store, error);
+    if (result == 0 && options->log_to_discard)
+        store_discard_log(program.daemon.store, options->log_to_discard);
+    return result;
+}
+
+/* On a loop of its own, while the daemon may still open any path. */
+static int open_cache(struct error *error)
+{
+    const struct store_options *options = &program.config.options.store;
+    if (!options->directory && !options->path)
+        return 0;
+    error_format(error, "cannot open the cache without io_uring");
+    return loop_run(&(struct loop_options){0}, open_store, error) ? -EIO : 0;
+}
+
 /* The sandbox binds only threads that start after it, and the vhost library starts some. */
 static int prepare(struct error *error)
 {
@@ -179,6 +215,8 @@ static int prepare(struct error *error)
     raise_descriptor_limit();
 
     int result = check_sockets(config, error);
+    if (result == 0)
+        result = open_cache(error);
     if (result == 0)
         result = library_prepare(error);
     if (result == 0)

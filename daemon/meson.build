@@ -30,3 +30,5 @@ daemon_sources = files(
   'commands/command.c', 'commands/share.c', 'commands/status.c', 'commands/table.c',
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]
+daemon_sources += files('commands/cache.c')
+daemon_deps = [session, stack, jansson, dpdk_deps, dependency('inih'), dependency('libseccomp')]

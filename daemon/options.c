@@ -134,6 +134,32 @@ static const char *read_cache(const char *text, void *field)
     return found < 0 ? "auto, always or never" : NULL;
 }
 
+static const char *read_cache_mode(const char *text, void *field)
+{
+    int found = find_word(text, (const char *[]){"write-through", "write-back", "off", NULL});
+    *(enum cache_mode *)field = (enum cache_mode)MAX(found, 0);
+    return found < 0 ? "write-through, write-back or off" : NULL;
+}
+
+static const char *read_cache_io(const char *text, void *field)
+{
+    int found = find_word(text, (const char *[]){"auto", "direct", "pmem", NULL});
+    *(enum medium_io *)field = (enum medium_io)MAX(found, 0);
+    return found < 0 ? "auto, direct or pmem" : NULL;
+}
+
+static const char *read_cache_size(const char *text, void *field)
+{
+    uint64_t *size = field;
+    bool fits = parse_size(text, size) && *size >= STORE_SIZE_MIN && *size <= STORE_SIZE_MAX;
+    return fits ? NULL : "a size from 16M to 8T";
+}
+
+static const char *read_size(const char *text, void *field)
+{
+    return parse_size(text, field) ? NULL : "a size, such as 500M or 2G";
+}
+
 static const char *read_log_level(const char *text, void *field)
 {
     int found = find_word(text, (const char *[]){"error", "warn", "info", "debug", NULL});
@@ -233,6 +259,16 @@ static const struct option_kind {
      "SMB: the mode of every directory (0755)"},
     {"cache", "MODE", read_cache, AT(share.session.cache),
      "the guest's caching: auto, always or never (auto)"},
+    {"cache-mode", "MODE", read_cache_mode, AT(share.stack.cache.mode),
+     "the host's: write-through, write-back or off (write-through)"},
+    {"cache-exclusive", NULL, read_flag, AT(share.stack.cache.exclusive),
+     "nobody else writes its files, so its own writes stay cached"},
+    {"cache-domain", "NAME", read_text, AT(share.stack.cache.domain),
+     "shares cached data only with shares of this domain"},
+    {"cache-log-size", "SIZE", read_size, AT(share.stack.cache.log_size),
+     "for write-back (a quarter of the cache, up to 1G)"},
+    {"cache-drain-delay", "SECONDS", read_seconds, AT(share.stack.cache.drain_delay),
+     "how long a logged write waits to be sent (2)"},
     {"attr-timeout", "SECONDS", read_seconds, AT(share.session.attr_timeout),
      "how long the guest trusts names and attributes"},
     {"negative-timeout", "SECONDS", read_seconds, AT(share.session.negative_timeout),
@@ -253,6 +289,19 @@ static const struct option_kind {
      NOT_IN_FILE},
     {"control", "SOCK", read_text, AT(control_path),
      "the socket for pvnfs (with a file: " CONTROL_DEFAULT_PATH ")", IS_PATH},
+    {"cache-dir", "DIR", read_text, AT(store.directory), "keeps the host's cache in a file here",
+     IS_PATH},
+    {"cache-device", "PATH", read_text, AT(store.path), "or on this device, or in this file",
+     IS_PATH},
+    {"cache-size", "SIZE", read_cache_size, AT(store.size),
+     "a change empties it (10G, or the whole device)"},
+    {"cache-format", NULL, read_flag, AT(store.format),
+     "overwrites a device that holds something else"},
+    {"cache-io", "HOW", read_cache_io, AT(store.io), "auto, direct or pmem (auto)"},
+    {"cache-write-budget", "SIZE", read_size, AT(store.write_budget),
+     "the most to write to it in a day (0: no limit)"},
+    {"cache-discard-log", "SHARE", read_text, AT(log_to_discard),
+     "loses the writes that it holds for this share", NOT_IN_FILE},
     {"workers", "N", read_workers, AT(workers),
      "threads to spread shares over (with a file: one a core, up to 16)"},
     {"poll-us", "N", read_poll, AT(poll_ns), "the longest to poll before sleeping (50; 0: never)"},
@@ -397,6 +446,7 @@ void options_free(struct options *options)
 void options_begin_share(const struct options *daemon, struct options *draft)
 {
     options_init(draft);
+    draft->store = daemon->store;
     if (daemon->config_path)
         draft->share = daemon->share;
     draft->share.strings = (struct words){0};
@@ -424,6 +474,21 @@ static bool is_share_name(const char *name)
     return length && length <= SHARE_NAME_MAX;
 }
 
+static int check_cache(const struct options *options, struct error *error)
+{
+    const struct store_options *store = &options->store;
+
+    if (store->directory && store->path)
+        return error_set(error, -EINVAL, "give cache-dir or cache-device, not both");
+    if (store->directory || store->path)
+        return 0;
+    const char *idle = options->share.stack.cache.mode == CACHE_WRITE_BACK ? "cache-mode write-back"
+                       : store->size                                       ? "cache-size"
+                                                                           : NULL;
+    return idle ? error_set(error, -EINVAL, "%s needs a cache; give the daemon a cache-dir", idle)
+                : 0;
+}
+
 int options_finish_share(struct options *draft, const char *name, struct share_options **out,
                          struct error *error)
 {
@@ -439,11 +504,13 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
                          share->source_text ? "socket-path" : "source");
     int result = source_parse(share->source_text, &share->source, error)
                      ?: stack_read_credentials(&share->source, &share->stack, error);
+    result = result ?: check_cache(draft, error);
     if (result < 0)
         return result;
 
     words_add(&share->strings, name);
     share->name = share->session.name = share->strings.at[share->strings.count - 1];
+    share->stack.cache.share = share->name;
     set_cache_times(&share->session);
     *out = must_calloc(1, sizeof(**out));
     **out = *share;

@@ -49,6 +49,8 @@ struct options {
     unsigned workers; /* 0: the default */
     uint64_t poll_ns;
     uint64_t stop_timeout;
+    struct store_options store;
+    const char *log_to_discard;
     struct run_as run_as;
     struct words allowed_paths;
     enum sandbox_mode sandbox;

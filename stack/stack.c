@@ -1,5 +1,6 @@
 #include "stack/stack.h"
 
+#include "stack/cached.h"
 #include "stack/ids.h"
 #include "stack/orphans.h"
 #include "stack/readonly.h"
@@ -96,6 +97,9 @@ int stack_open(const struct source *source, const struct stack_options *options,
         *out = orphans_layer(*out,
                              &(struct orphans_options){health->name, ORPHANS_RENEW_EVERY, expiry});
     }
+    result = stack_add_cache(source, options, health, out, error);
+    if (result < 0)
+        return result;
     *out = ids_layer(*out, &options->ids);
     if (options->readonly)
         *out = readonly_layer(*out);

@@ -1,6 +1,7 @@
 /* Turns a source and options into a file system, for every front end and command. */
 #pragma once
 
+#include "cache/cache.h"
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/health.h"
@@ -14,6 +15,7 @@ struct stack_options {
     struct id_options ids;
     const char *credentials; /* a file; for an SMB source, $PVNFS_CREDENTIALS is the default */
     struct smb_options smb;
+    struct cache_options cache;
 };
 
 /* For a process that will lose sight of the file. Opening a source does this if nobody has. */

@@ -25,6 +25,8 @@ struct command {
 typedef YIELDS int command_handler(struct command *command);
 
 command_handler handle_status, handle_share_add, handle_share_remove;
+command_handler handle_cache_status, handle_cache_warm, handle_cache_flush, handle_cache_drop,
+    handle_cache_check;
 
 /* Runs the command that the request names. */
 command_handler command_dispatch;

@@ -89,10 +89,9 @@ static json_t *describe(struct share *share)
     set_count(nas, "read_bytes", health->read_bytes);
     set_count(nas, "write_bytes", health->write_bytes);
     set_count(nas, "reconnects", health->reconnects);
-    /* A share without a cache. */
-    set_count(cache, "hit_bytes", 0);
-    set_count(cache, "miss_bytes", 0);
-    set_count(cache, "dirty_bytes", 0);
+    set_count(cache, "hit_bytes", health->cache.hit_bytes);
+    set_count(cache, "miss_bytes", health->cache.miss_bytes);
+    set_count(cache, "dirty_bytes", health->cache.dirty_bytes);
     return out;
 }
 

@@ -7,9 +7,10 @@ static const struct {
     const char *name;
     command_handler *handle;
 } handlers[] = {
-    {"status", handle_status},
-    {"share add", handle_share_add},
-    {"share remove", handle_share_remove},
+    {"status", handle_status},         {"cache status", handle_cache_status},
+    {"cache warm", handle_cache_warm}, {"cache flush", handle_cache_flush},
+    {"cache drop", handle_cache_drop}, {"cache check", handle_cache_check},
+    {"share add", handle_share_add},   {"share remove", handle_share_remove},
 };
 
 int command_dispatch(struct command *command)

@@ -9,6 +9,8 @@ static const char usage[] =
     "Checks the promises of core/fs.h in new directories at the top of SOURCE.\n"
     "Run as root, it needs a source that does not squash root.\n"
     "  --bare           the back end alone, without layers\n"
+    "  --cache DIR      with a cache there, for both clients\n"
+    "  --write-back     and with write-back logs\n"
     "  --directory DIR  SOURCE on the server's side, for changes made behind its back\n"
     "  --can LIST       what it must have, of lock,xattr,allocate,holes,copy,exchange\n"
     "  --only PATTERN   run only these tests; * matches anything\n"
@@ -21,6 +23,8 @@ unsigned abilities;
 const char *server_directory;
 
 static bool bare;
+static struct store_options store_options = {.size = 64 * MIB};
+static struct stack_options stack_options;
 
 static unsigned offered(void)
 {
@@ -54,11 +58,16 @@ static int run(void *unused)
     struct client *clients[] = {&first, &second};
     struct health health[] = {{.name = "first client"}, {.name = "second client"}};
     struct error error;
-    int result = 0;
+    struct store **store = &stack_options.cache.store;
+    int result = store_options.directory ? store_open(&store_options, store, &error) : 0;
 
-    for (size_t i = 0; i < ARRAY_LEN(clients) && !result; i++)
-        result = (bare ? stack_open_backend : stack_open)(&source, &(struct stack_options){0},
-                                                          &health[i], &clients[i]->fs, &error);
+    if (*store)
+        store_start(*store, &(struct loop_options){0});
+    for (size_t i = 0; i < ARRAY_LEN(clients) && !result; i++) {
+        stack_options.cache.share = health[i].name;
+        result = (bare ? stack_open_backend : stack_open)(&source, &stack_options, &health[i],
+                                                          &clients[i]->fs, &error);
+    }
     if (result < 0)
         log_error("%s", error.text);
     int status = result < 0 ? EXIT_FAILURE : run_suites();
@@ -66,6 +75,7 @@ static int run(void *unused)
         FS(destroy);
     if (second.fs)
         SECOND_FS(destroy);
+    store_close(*store);
     return status;
 }
 
@@ -86,13 +96,18 @@ static bool parse_options(int argc, char **argv)
     static const struct option options[] = {
         {"bare", no_argument, NULL, 'b'},         {"directory", required_argument, NULL, 'd'},
         {"can", required_argument, NULL, 'c'},    {"only", required_argument, NULL, 'o'},
-        {"except", required_argument, NULL, 'e'}, {0},
+        {"except", required_argument, NULL, 'e'}, {"cache", required_argument, NULL, 'C'},
+        {"write-back", no_argument, NULL, 'w'},   {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'b')
             bare = true;
         else if (option == 'd')
             server_directory = optarg;
+        else if (option == 'C')
+            store_options.directory = optarg;
+        else if (option == 'w')
+            stack_options.cache.mode = CACHE_WRITE_BACK;
         else if (option == 'o')
             cmocka_set_test_filter(optarg);
         else if (option == 'e')

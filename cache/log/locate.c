@@ -1,0 +1,96 @@
+/* Finding a file again by what the log knows of it. */
+#include "cache/log/internal.h"
+#include "cache/walk.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define FOUND 1
+
+int log_open_below(struct cache *cache, struct fs_cred *cred, const struct fs_handle *handle,
+                   unsigned access, struct fs_attr *attr, struct fs_file **out)
+{
+    struct fs_cred own;
+    struct fs_file *file;
+
+    int result = BELOW(cache, open, cred, handle, access, attr, &file);
+    fs_cred_of_process(&own);
+    if ((result == -EACCES || result == -EPERM) &&
+        (result = BELOW(cache, open, &own, handle, access, attr, &file)) == 0)
+        *cred = own;
+    *out = result ? NULL : file;
+    return result;
+}
+
+struct search {
+    struct walk walk;
+    struct cache *cache;
+    const struct wanted_file *wanted;
+    struct fs_entry *out;
+    char **path;
+};
+
+static YIELDS int has_key(struct search *search, const struct fs_handle *handle)
+{
+    const struct wanted_file *wanted = search->wanted;
+    struct cache *cache = search->cache;
+    struct fs_cred cred = *wanted->cred;
+    struct fs_content content;
+    struct fs_file *file;
+    struct fs_attr attr;
+
+    int result = log_open_below(cache, &cred, handle, FS_READ, &attr, &file);
+    if (result == -EACCES)
+        result = log_open_below(cache, &cred, handle, FS_WRITE, &attr, &file);
+    if (result < 0)
+        return is_about_one_file(result) ? 0 : result;
+    fs_content(cache->layer.next, handle, file, &content);
+    BELOW(cache, close, file);
+    return content.size == wanted->key_size && !memcmp(content.bytes, wanted->key, content.size);
+}
+
+static YIELDS int examine(struct walk *walk, const struct fs_entry *entry, const char *path)
+{
+    struct search *search = container_of(walk, struct search, walk);
+
+    int result = S_ISREG(entry->attr.mode) && entry->attr.fileid == search->wanted->fileid
+                     ? has_key(search, &entry->handle)
+                     : 0;
+    if (result == FOUND) {
+        *search->out = *entry;
+        *search->path = must_strdup(path);
+    } else {
+        BELOW(search->cache, forget, &entry->handle);
+    }
+    return result;
+}
+
+static YIELDS int search_as(struct search *search, const struct fs_cred *cred, bool everywhere)
+{
+    struct fs_entry entry;
+
+    search->walk.cred = cred;
+    int result = everywhere ? walk_tree(&search->walk, "")
+                            : walk_to(search->walk.fs, cred, search->wanted->path, &entry)
+                                  ?: examine(&search->walk, &entry, search->wanted->path);
+    return is_about_one_file(result) ? 0 : result;
+}
+
+int log_locate(struct cache *cache, const struct wanted_file *wanted, struct fs_entry *out,
+               char **path)
+{
+    struct search search = {{cache->layer.next, .only_fileid = wanted->fileid, .visit = examine},
+                            cache,
+                            wanted,
+                            out,
+                            path};
+    struct fs_cred own;
+
+    fs_cred_of_process(&own);
+    int result = search_as(&search, wanted->cred, false) ?: search_as(&search, &own, false);
+    result = result ?: search_as(&search, wanted->cred, true);
+    if (!result && search.walk.refused)
+        result = search_as(&search, &own, true);
+    return result == FOUND ? 0 : result ?: -ENOENT;
+}

@@ -1,0 +1,259 @@
+/*
+ * Replay: opens the files that a log names, decides whether anybody else has changed them, and
+ * queues its writes for the usual drain.
+ *
+ * The log knows each file's version from before the writes that are not done. If none of them was
+ * on its way, another version is another client's doing. If some were, the change is taken for
+ * theirs only if it came in time, left a size that they could have left, and one of them shows.
+ */
+#include "cache/log/scan.h"
+#include "cache/walk.h"
+#include "core/log.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SECTOR 512
+
+static YIELDS int find_handle(struct cache *cache, const struct entry_log_file *entry,
+                              struct fs_handle *out)
+{
+    struct wanted_file wanted = {&entry->cred, entry->path, entry->fileid, entry->key,
+                                 entry->key_size};
+    AUTO_FREE char *path = NULL;
+    struct fs_entry found;
+
+    *out = entry->handle;
+    if (cache->layer.next->features & FS_LASTING_HANDLES)
+        return 0;
+    int result = log_locate(cache, &wanted, &found, &path);
+    if (result == 0)
+        *out = found.handle;
+    return result;
+}
+
+/* A file that is gone gets a handle that no source gives, and nothing below. */
+static YIELDS int reopen(struct cache *cache, struct scanned_file *scanned)
+{
+    const struct entry_log_file *entry = &scanned->entry;
+    struct fs_cred cred = entry->cred;
+    struct fs_attr attr = {.fileid = entry->fileid};
+    struct fs_file *below = NULL;
+    struct fs_handle handle;
+
+    int result = find_handle(cache, entry, &handle);
+    bool referenced = result == 0 && !(cache->layer.next->features & FS_LASTING_HANDLES);
+    if (result == 0 && !cached_find(cache, &handle))
+        result = log_open_below(cache, &cred, &handle, FS_WRITE, &attr, &below);
+    if (!below && referenced)
+        BELOW(cache, forget, &handle);
+    if (result < 0 && !is_about_one_file(result))
+        return result;
+    if (!below) {
+        attr = (struct fs_attr){.fileid = entry->fileid};
+        handle = (struct fs_handle){.size = FS_HANDLE_MAX};
+        random_bytes(handle.bytes, FS_HANDLE_MAX);
+    }
+
+    struct object *object = cached_get(cache, &handle);
+    struct fs_file *file = scanned->file = cached_file_new(cache, &cred, object, FS_WRITE);
+    file->below = below;
+    file->path = must_strdup(entry->path);
+    file->stranded = true;
+    object->stranded++;
+    object->forgets += below && referenced;
+    object->id = entry->id;
+    object->content.size = entry->key_size;
+    memcpy(object->content.bytes, entry->key, entry->key_size);
+    object->base = attr;
+    object->base_seen = ++cache->clock;
+    return 0;
+}
+
+static bool any_sector_matches(const uint8_t *one, const uint8_t *another, size_t size)
+{
+    for (size_t at = 0; at < size; at += SECTOR) {
+        if (!memcmp(one + at, another + at, MIN(size - at, SECTOR)))
+            return true;
+    }
+    return false;
+}
+
+/* Returns 1 if the file shows any of the writes that were on their way, 0 if not, or an error. */
+static YIELDS int shows_a_write(struct log *log, const struct scanned_file *scanned)
+{
+    struct cache *cache = log->cache;
+    struct fs_cred cred = scanned->file->cred;
+    uint8_t ours[CHUNK] BLOCK_ALIGNED, theirs[CHUNK];
+    struct fs_file *file;
+    struct fs_attr attr;
+
+    ssize_t result =
+        log_open_below(cache, &cred, &scanned->file->object->handle, FS_READ, &attr, &file);
+    if (result < 0)
+        return is_about_one_file((int)result) ? 0 : (int)result;
+    list_for_each (struct record, record, &log->queue, link) {
+        if (result || record->serial > scanned->entry.sending)
+            break;
+        if (record->file != scanned->file || record_read(log, record, ours) < 0)
+            continue;
+        result = BELOW(cache, read, file, &FS_BUF_FLAT(theirs, record->size), record->offset);
+        if (result > 0)
+            result = any_sector_matches(ours + record->offset % BLOCK, theirs, (size_t)result);
+    }
+    BELOW(cache, close, file);
+    return (int)result;
+}
+
+/* Returns 1 if the file is as this share left it, 0 if not, or an error. */
+static YIELDS int is_untouched(struct log *log, const struct scanned_file *scanned)
+{
+    const struct entry_log_file *entry = &scanned->entry;
+    const struct object *object = scanned->file->object;
+    const struct fs_attr *attr = &object->base;
+
+    if (attr_version(attr) == entry->version ||
+        ((entry->flags & LOG_FILE_RENAMES) && attr_data_version(attr) == entry->data_version))
+        return true;
+    if (!entry->sending || attr->ctime.tv_sec > entry->deadline || attr->size < entry->size ||
+        attr->size > MAX(entry->size, object->logged_end))
+        return false;
+    return log->cache->options.exclusive || entry->sending <= log->done
+               ? true
+               : shows_a_write(log, scanned);
+}
+
+static YIELDS int judge(struct log *log, const struct scanned_file *scanned)
+{
+    struct fs_file *file = scanned->file;
+
+    if (!file->below && (scanned->entry.flags & LOG_FILE_UNLINKED)) {
+        log_void_writes(log, file->object, -ESTALE);
+        return 0;
+    }
+    if (!file->below)
+        return log_set_aside(log, file, "it is gone, or may no longer be written");
+    int result = is_untouched(log, scanned);
+    if (result == 0)
+        return log_set_aside(log, file, "it was changed while writes to it were in the log");
+    return MIN(result, 0);
+}
+
+static YIELDS int queue_writes(struct log *log, struct scan *scan, const char **path)
+{
+    log->tail = log->done = log->noted = log->settled = scan->done;
+    for (size_t i = 0; i < scan->count; i++) {
+        struct scanned_file *scanned = scan_file(scan, scan->writes[i].file);
+        struct record record = scan_record(log, &scan->writes[i]);
+        *path = scanned->entry.path;
+        int result = scanned->file ? 0 : reopen(log->cache, scanned);
+        if (result < 0)
+            return result;
+        record.file = scanned->file;
+        if (record.segment)
+            record.segment->users++;
+        log_enqueue(log, &record);
+        log->unpaged = NULL;
+    }
+    log->paged = log->stable = log->sealed = log->tail;
+    return 0;
+}
+
+static YIELDS int replay(struct log *log, struct scan *scan, struct error *error)
+{
+    struct health *health = log->cache->health;
+    const char *path = "";
+
+    int result = queue_writes(log, scan, &path);
+    uint64_t bytes = health->cache.dirty_bytes;
+    if (result == 0 && bytes)
+        log_info("%s: replaying %ju bytes of writes from the write-back log", health->name,
+                 (uintmax_t)bytes);
+    list_for_each (struct scanned_file, scanned, &scan->files, order) {
+        if (result == 0 && scanned->file) {
+            path = scanned->entry.path;
+            result = judge(log, scanned);
+        }
+    }
+    if (result == 0) {
+        path = "";
+        log_start(log);
+        result = log_drain(log, NULL);
+    }
+    if (result < 0)
+        return error_set(
+            error, result,
+            "cannot replay the write-back log%s%.200s: %s; it stays in the cache until "
+            "that is cured",
+            *path ? " for " : "", path, strerror(-result));
+    return 0;
+}
+
+static int refuse(const struct log *log, const char *why, struct error *error)
+{
+    const char *share = log->cache->options.share;
+    return error_set(
+        error, -EROFS,
+        "the cache holds writes that %.150s has not received, %s; to discard them, run "
+        "'pvnfs cache drop --log %s' or start pvnfsd with --cache-discard-log %s",
+        store_log_source(log->claim), why, share, share);
+}
+
+static YIELDS int check_may_replay(struct log *log, const struct cache_source *source,
+                                   struct error *error)
+{
+    if (strncmp(store_log_source(log->claim), source->name, LOG_SOURCE_MAX - 1) != 0)
+        return refuse(log, "so serve that source once more under this share's name", error);
+    if (source->readonly)
+        return refuse(log, "so serve it once without --readonly", error);
+    int result = fs_check_writer(log->cache->layer.next);
+    if (result == -EROFS)
+        return refuse(log, "and never will, since another daemon has taken it over", error);
+    return result ? error_set(error, result, "cannot tell whether it may still write: %s",
+                              strerror(-result))
+                  : 0;
+}
+
+static int claim_log(struct cache *cache, const struct cache_source *source, struct error *error)
+{
+    AUTO_FREE struct lease *leases = NULL;
+    size_t count;
+
+    struct store_log *claim =
+        store_log_open(cache->store, cache->options.share, source->name, &leases, &count);
+    if (!claim)
+        return error_set(error, -EBUSY, "another share named %s is using the cache",
+                         cache->options.share);
+    cache->log = log_new(cache, claim);
+    for (size_t i = 0; i < count; i++)
+        log_add_segment(cache->log, &leases[i]);
+    return 0;
+}
+
+int log_open(struct cache *cache, const struct cache_source *source, struct error *error)
+{
+    struct scan scan;
+
+    int result = claim_log(cache, source, error);
+    if (result < 0)
+        return result;
+    struct log *log = cache->log;
+    log->replaying = true;
+    scan_log(log, &scan);
+    result = (scan.count ? check_may_replay(log, source, error) : 0) ?: replay(log, &scan, error);
+    scan_free(&scan);
+    if (result < 0)
+        return result;
+
+    /* A new log, so that nothing torn in the old one can ever be taken for part of it. */
+    log->replaying = false;
+    log_close(log);
+    cache->log = NULL;
+    result = claim_log(cache, source, error);
+    if (result == 0) {
+        cache->log->broken = cache->log->segment_count;
+        log_start(cache->log);
+    }
+    return result;
+}
