@@ -1,0 +1,294 @@
+/* What needs a source or a device that misbehaves to order. */
+#include "core/timer.h"
+#include "tests/unit/cache/fakes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* It needs the above first. */
+#include <cmocka.h>
+
+static struct nas nas;
+static struct disk *disk;
+static struct rig rig;
+static uint8_t data[FILE_SIZE];
+
+static const struct cache_options through = {.mode = CACHE_WRITE_THROUGH};
+static const struct cache_options back = {.mode = CACHE_WRITE_BACK, .drain_delay = 1000 * SECOND};
+
+static void change_at_source(unsigned file, int byte)
+{
+    memset(nas.now[file].words, byte, FILE_SIZE);
+    nas.now[file].size = FILE_SIZE;
+    nas.now[file].changes++;
+}
+
+static int set_up(void **state)
+{
+    nas_init(&nas);
+    change_at_source(0, 'a');
+    change_at_source(1, 'a');
+    disk = disk_new();
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    disk_free(disk);
+    return 0;
+}
+
+static void start(struct cache_options options)
+{
+    assert_int_equal(rig_start(&rig, disk, &nas, options), 0);
+}
+
+static void assert_reads(struct fs_file *file, int byte)
+{
+    assert_int_equal(ON(&rig, read, file, &FS_BUF_FLAT(data, FILE_SIZE), 0), FILE_SIZE);
+    assert_int_equal(data[0], byte);
+    assert_memory_equal(data, data + 1, FILE_SIZE - 1);
+}
+
+/* Returns whether the source was asked. */
+static bool open_and_read(int byte)
+{
+    unsigned reads = nas.reads;
+    struct fs_file *file = rig_open(&rig, 0, FS_READ);
+    assert_reads(file, byte);
+    ON(&rig, close, file);
+    return nas.reads != reads;
+}
+
+static void write_block(struct fs_file *file, unsigned block, int byte)
+{
+    memset(data, byte, BLOCK);
+    assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, BLOCK), block * BLOCK, 0), BLOCK);
+}
+
+static int at_source(unsigned file, unsigned block)
+{
+    return ((uint8_t *)nas.now[file].words)[block * BLOCK];
+}
+
+static void a_change_within_one_tick_shows_at_the_next_open_or_lock(void **state)
+{
+    nas.clock_stopped = true;
+    nas.epoch = time(NULL); /* whole seconds: a tick of two */
+    start(through);
+    open_and_read('a');
+    change_at_source(0, 'b');
+    struct fs_file *file = rig_open(&rig, 0, FS_READ);
+    assert_reads(file, 'b');
+    change_at_source(0, 'c');
+    assert_int_equal(ON(&rig, lock, file, &(struct fs_lock){.type = F_RDLCK}), 0);
+    assert_reads(file, 'c');
+    ON(&rig, close, file);
+    rig_stop(&rig);
+
+    change_at_source(0, 'd');
+    start(through);
+    open_and_read('d');
+    rig_stop(&rig);
+}
+
+static void a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed(void **state)
+{
+    nas.epoch = time(NULL) + 3600;
+    start(through);
+    open_and_read('a');
+    coro_sleep(30 * MILLISECOND, "the tick to end");
+    assert_true(open_and_read('a'));
+    assert_false(open_and_read('a'));
+    rig_stop(&rig);
+}
+
+/* The version does not move, so only the mark on the device can tell that the file was written. */
+static void a_file_is_marked_before_its_first_write(void **state)
+{
+    nas.clock_stopped = true;
+    start((struct cache_options){.exclusive = true});
+    open_and_read('a');
+    store_sync(rig.store);
+    assert_false(open_and_read('a'));
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    memset(data, 'b', FILE_SIZE);
+    ON(&rig, write, file, &FS_BUF_FLAT(data, FILE_SIZE), 0, 0);
+    struct disk *after = disk_after_power_cut(disk);
+    ON(&rig, close, file);
+    rig_stop(&rig);
+
+    disk_free(disk);
+    disk = after;
+    start((struct cache_options){.exclusive = true});
+    open_and_read('b');
+    rig_stop(&rig);
+}
+
+/* Leaves a log with synced writes of 'x' to file 0, 'y' to file 1 and 'z' to file 0. */
+static void leave_a_log(void)
+{
+    start(back);
+    struct fs_file *files[] = {rig_open(&rig, 0, FS_WRITE), rig_open(&rig, 1, FS_WRITE)};
+    for (unsigned i = 0; i < 3; i++) {
+        write_block(files[i % 2], i, 'x' + (int)i);
+        assert_int_equal(ON(&rig, fsync, files[i % 2], false), 0);
+    }
+    ON(&rig, abandon);
+    assert_int_equal(ON(&rig, close, files[0]), -EIO);
+    assert_int_equal(ON(&rig, close, files[1]), -EIO);
+    rig_stop(&rig);
+    assert_int_equal(at_source(0, 0), 'a');
+}
+
+static uint8_t *block_full_of(int byte)
+{
+    memset(data, byte, BLOCK);
+    uint8_t *block = memmem(disk->now, DISK_SIZE, data, BLOCK);
+    assert_non_null(block);
+    return block;
+}
+
+static void damaged_logged_data_is_reported_by_file(void **state)
+{
+    leave_a_log();
+    block_full_of('y')[7] ^= 1;
+    start(back);
+    assert_non_null(strstr(rig.health.last_error.text, "inode number 2 is damaged in the cache: 4096 bytes at offset 4096"));
+    assert_int_equal(at_source(0, 0), 'x');
+    assert_int_equal(at_source(1, 1), 'a');
+    assert_int_equal(at_source(0, 2), 'z');
+    rig_stop(&rig);
+}
+
+static void a_damaged_page_of_the_log_is_reported(void **state)
+{
+    leave_a_log();
+    block_full_of('x')[(SEGMENT_BLOCKS_MIN - 3) * BLOCK + 100] ^= 1;
+    start(back);
+    assert_non_null(strstr(rig.health.last_error.text, "1 writes are lost"));
+    assert_int_equal(at_source(0, 0), 'a');
+    assert_int_equal(at_source(0, 2), 'z');
+    rig_stop(&rig);
+}
+
+static void a_log_survives_the_loss_of_one_header_and_one_superblock(void **state)
+{
+    leave_a_log();
+    block_full_of('x')[(SEGMENT_BLOCKS_MIN - 2) * BLOCK + 9] ^= 1;
+    disk->now[40] ^= 1;
+    start(through);
+    assert_int_equal(rig.health.errors, 0);
+    assert_int_equal(at_source(0, 0), 'x');
+    rig_stop(&rig);
+}
+
+static void a_share_that_is_no_longer_the_writer_keeps_its_log(void **state)
+{
+    leave_a_log();
+    nas.lost_the_right = true;
+    assert_int_equal(rig_start(&rig, disk, &nas, back), -EROFS);
+    assert_int_equal(at_source(0, 0), 'a');
+    nas.lost_the_right = false;
+    nas.write_error = -ENOSPC;
+    assert_int_equal(rig_start(&rig, disk, &nas, back), -ENOSPC);
+    nas.write_error = 0;
+    start(back);
+    assert_int_equal(at_source(0, 2), 'z');
+    rig_stop(&rig);
+}
+
+static void make_room(struct timer *timer)
+{
+    nas.write_error = 0;
+}
+
+static void a_full_source_stalls_the_drain_and_then_a_full_log_the_writer(void **state)
+{
+    struct timer timer = {.fire = make_room};
+
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_READ | FS_WRITE);
+    nas.write_error = -ENOSPC;
+    timer_start(&timer, now_ns() + 300 * MILLISECOND);
+    for (int byte = 'b'; byte <= 'z'; byte++) {
+        memset(data, byte, FILE_SIZE);
+        assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, FILE_SIZE), 0, 0), FILE_SIZE);
+        assert_true(rig.health.cache.dirty_bytes <= DISK_SIZE / 4);
+        assert_reads(file, byte);
+    }
+    assert_false(timer_running(&timer));
+    assert_int_equal(ON(&rig, close, file), 0);
+    assert_int_equal(at_source(0, 50), 'z');
+    rig_stop(&rig);
+}
+
+static void a_hold_leaves_nothing_in_the_log(void **state)
+{
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    write_block(file, 0, 'b');
+    assert_int_equal(at_source(0, 0), 'a');
+    assert_int_equal(fs_hold(rig.fs), 0);
+    write_block(file, 1, 'c');
+    assert_int_equal(at_source(0, 0), 'b');
+    assert_int_equal(at_source(0, 1), 'c');
+    fs_release(rig.fs);
+    write_block(file, 2, 'd');
+    assert_int_equal(at_source(0, 2), 'a');
+    ON(&rig, close, file);
+    rig_stop(&rig);
+}
+
+static void the_wear_figures_match_the_device(void **state)
+{
+    struct store_status status;
+
+    start(through);
+    uint64_t formatted = disk->bytes_written;
+    for (int round = 0; round < 200; round++) {
+        for (size_t i = 0; i < FILE_WORDS; i++)
+            nas.now[0].words[i] = random_below(UINT64_MAX);
+        nas.now[0].changes++;
+        struct fs_file *file = rig_open(&rig, 0, FS_READ);
+        ON(&rig, read, file, &FS_BUF_FLAT(data, FILE_SIZE), 0);
+        store_sync(rig.store);
+        ON(&rig, close, file);
+    }
+    rig_stop(&rig);
+    start(through);
+    store_status(rig.store, &status);
+    assert_int_equal(status.totals.admitted, 200 * FILE_SIZE);
+    assert_int_equal(status.totals.written, disk->bytes_written - formatted);
+    assert_true((double)status.totals.written <= 1.2 * (double)status.totals.admitted);
+    assert_true(status.mean_uses > 10 && status.most_uses <= 1.2 * status.mean_uses);
+    rig_stop(&rig);
+}
+
+#define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
+
+static int run(void *unused)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_change_within_one_tick_shows_at_the_next_open_or_lock),
+        TEST(a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed),
+        TEST(a_file_is_marked_before_its_first_write),
+        TEST(damaged_logged_data_is_reported_by_file),
+        TEST(a_damaged_page_of_the_log_is_reported),
+        TEST(a_log_survives_the_loss_of_one_header_and_one_superblock),
+        TEST(a_share_that_is_no_longer_the_writer_keeps_its_log),
+        TEST(a_full_source_stalls_the_drain_and_then_a_full_log_the_writer),
+        TEST(a_hold_leaves_nothing_in_the_log),
+        TEST(the_wear_figures_match_the_device),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+int main(void)
+{
+    return loop_run(&(struct loop_options){0}, run, NULL);
+}
