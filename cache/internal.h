@@ -49,6 +49,12 @@ struct look {
     uint64_t start;
 };
 
+/* A file at the source, as it was before the logged writes that are not done. */
+struct base {
+    uint64_t fileid, size, version, data_version;
+    bool unlinked;
+};
+
 /* A regular file that is open, or is being changed. */
 struct object {
     struct hash_link link;
@@ -79,9 +85,9 @@ struct object {
     uint64_t dirty; /* records that are not done */
     uint64_t last_serial, logged_end;
     struct timespec logged_time;
-    struct fs_attr base; /* at the source, before those records */
-    uint64_t base_seen;  /* when; 0 if it is not known */
-    bool unsynced;       /* changes around the log may not be stable */
+    struct base base;
+    uint64_t base_seen; /* when; 0 if it is not known */
+    bool unsynced;      /* changes around the log may not be stable */
     uint64_t sending, paged_in;
     int64_t sending_deadline;
     struct list news; /* on the log's list, if its entry must be written again */
@@ -160,8 +166,7 @@ YIELDS void cached_adopt(struct fs_file *file);
 YIELDS void cached_change_begin(struct cache *cache, struct object *object, uint64_t reach);
 void cached_change_end(struct cache *cache, struct object *object);
 
-uint64_t attr_version(const struct fs_attr *attr);
-uint64_t attr_data_version(const struct fs_attr *attr); /* of the size and mtime alone */
+struct base base_of(const struct fs_attr *attr);
 /* The source stamped `attr` a moment ago. */
 void learn_source_clock(struct cache *cache, const struct fs_attr *attr);
 

@@ -88,16 +88,22 @@ void look_end(struct cache *cache, struct look *look)
     }
 }
 
-uint64_t attr_data_version(const struct fs_attr *attr)
+static uint64_t attr_data_version(const struct fs_attr *attr)
 {
     uint64_t parts[] = {attr->size, attr->mtime.tv_sec, attr->mtime.tv_nsec};
     return hash_stable(parts, sizeof(parts), 0);
 }
 
-uint64_t attr_version(const struct fs_attr *attr)
+static uint64_t attr_version(const struct fs_attr *attr)
 {
     uint64_t parts[] = {attr->change, attr->ctime.tv_sec, attr->ctime.tv_nsec};
     return hash_stable(parts, sizeof(parts), attr_data_version(attr));
+}
+
+struct base base_of(const struct fs_attr *attr)
+{
+    return (struct base){attr->fileid, attr->size, attr_version(attr), attr_data_version(attr),
+                         !attr->nlink};
 }
 
 static double age_of(const struct fs_attr *attr)
@@ -185,7 +191,7 @@ static void observe(struct cache *cache, const struct look *look, struct object 
         !object->changing && !object->direct && !object->dirty && object->last_change < look->start;
 
     if (current && !(cache->log && object->unsynced && !object->base_seen)) {
-        object->base = *attr;
+        object->base = base_of(attr);
         object->base_seen = look->start;
     }
     if (object->stream ? is_outdated(cache, object, attr, current, strict)

@@ -188,7 +188,7 @@ static YIELDS int learn_base(struct fs_file *file)
     if (result == 0)
         result = BELOW(cache, getattr, &file->cred, &object->handle, file->below, &attr);
     if (result == 0 && !object->direct && !object->base_seen && object->last_direct < start) {
-        object->base = attr;
+        object->base = base_of(&attr);
         object->base_seen = start;
     }
     return result;

@@ -8,6 +8,9 @@ static char *server_of(const struct source *source, const struct fs *fs)
 {
     if (source->kind == SOURCE_LOCAL)
         return must_strdup("");
+    if (source->kind == SOURCE_SMB)
+        return must_printf("SMB server %s:%u, share %s, ", source->smb.host,
+                           source->smb.port ?: 445, source->smb.share);
     /* A server may give one file different handles in different versions of the protocol. */
     return must_printf("%.5s server %s:%u, ", fs->protocol, source->nfs.host,
                        source->nfs.port ?: 2049);
@@ -17,7 +20,7 @@ static char *tree_of(const struct source *source)
 {
     if (source->kind == SOURCE_LOCAL)
         return realpath(source->directory, NULL) ?: must_strdup(source->directory);
-    return must_strdup(source->nfs.path);
+    return must_strdup(source->kind == SOURCE_SMB ? source->smb.path : source->nfs.path);
 }
 
 int stack_add_cache(const struct source *source, const struct stack_options *options,

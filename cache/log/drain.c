@@ -155,7 +155,7 @@ static void finish_batch(struct log *log, const struct batch *batch)
     for (unsigned i = 0; i < batch->count; i++) {
         const struct batch_file *one = &batch->files[i];
         struct object *object = one->file->object;
-        object->base = one->attr;
+        object->base = base_of(&one->attr);
         object->base_seen = one->seen;
         object->sending = 0;
         log_add_news(log, one->file);

@@ -109,12 +109,12 @@ static bool add_file_entry(struct log *log, struct page *page, struct fs_file *f
     struct object *object = file->object;
     bool renames = cache->renames || cache->last_rename > object->base_seen;
     struct entry_log_file entry = {
-        .flags = (renames ? LOG_FILE_RENAMES : 0) | (object->base.nlink ? 0 : LOG_FILE_UNLINKED),
+        .flags = (renames ? LOG_FILE_RENAMES : 0) | (object->base.unlinked ? LOG_FILE_UNLINKED : 0),
         .id = object->id,
         .fileid = object->base.fileid,
         .size = object->base.size,
-        .version = attr_version(&object->base),
-        .data_version = attr_data_version(&object->base),
+        .version = object->base.version,
+        .data_version = object->base.data_version,
         .sending = object->sending,
         .deadline = object->sending_deadline,
         .cred = file->cred,

@@ -66,7 +66,8 @@ static YIELDS int reopen(struct cache *cache, struct scanned_file *scanned)
     object->id = entry->id;
     object->content.size = entry->key_size;
     memcpy(object->content.bytes, entry->key, entry->key_size);
-    object->base = attr;
+    scanned->attr = attr;
+    object->base = base_of(&attr);
     object->base_seen = ++cache->clock;
     return 0;
 }
@@ -111,10 +112,10 @@ static YIELDS int is_untouched(struct log *log, const struct scanned_file *scann
 {
     const struct entry_log_file *entry = &scanned->entry;
     const struct object *object = scanned->file->object;
-    const struct fs_attr *attr = &object->base;
+    const struct fs_attr *attr = &scanned->attr;
 
-    if (attr_version(attr) == entry->version ||
-        ((entry->flags & LOG_FILE_RENAMES) && attr_data_version(attr) == entry->data_version))
+    if (object->base.version == entry->version ||
+        ((entry->flags & LOG_FILE_RENAMES) && object->base.data_version == entry->data_version))
         return true;
     if (!entry->sending || attr->ctime.tv_sec > entry->deadline || attr->size < entry->size ||
         attr->size > MAX(entry->size, object->logged_end))
@@ -126,9 +127,10 @@ static YIELDS int is_untouched(struct log *log, const struct scanned_file *scann
 
 static YIELDS int judge(struct log *log, const struct scanned_file *scanned)
 {
+    const struct entry_log_file *entry = &scanned->entry;
     struct fs_file *file = scanned->file;
 
-    if (!file->below && (scanned->entry.flags & LOG_FILE_UNLINKED)) {
+    if (!file->below && (entry->flags & LOG_FILE_UNLINKED)) {
         log_void_writes(log, file->object, -ESTALE);
         return 0;
     }
@@ -137,6 +139,14 @@ static YIELDS int judge(struct log *log, const struct scanned_file *scanned)
     int result = is_untouched(log, scanned);
     if (result == 0)
         return log_set_aside(log, file, "it was changed while writes to it were in the log");
+    /* What was on its way may not be stable, so the source can still fall back to the old base. */
+    if (entry->sending > log->done) {
+        file->object->base = (struct base){entry->fileid, entry->size, entry->version,
+                                           entry->data_version, file->object->base.unlinked};
+        file->object->sending = entry->sending;
+        log->cache->last_rename =
+            entry->flags & LOG_FILE_RENAMES ? ++log->cache->clock : log->cache->last_rename;
+    }
     return MIN(result, 0);
 }
 

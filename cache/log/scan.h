@@ -8,6 +8,7 @@ struct scanned_file {
     struct list order;
     struct entry_log_file entry; /* the latest */
     struct fs_file *file;        /* replay's */
+    struct fs_attr attr;         /* as replay found it */
 };
 
 struct scan {

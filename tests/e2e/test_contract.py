@@ -68,6 +68,24 @@ def test_samba(lab):
     assert not list(server.directory.iterdir())
 
 
+def cached(lab, mode):
+    """With write-back, only close and unlock show a write to other clients."""
+    back = ["--write-back", "--except", "each_way_to_sync_shows_another_client"]
+    return ["--cache", lab.directory(), *(back if mode == "write-back" else [])]
+
+
+@pytest.mark.parametrize(("version", "mode"), [("3", "write-through"), ("4.2", "write-back")])
+def test_cached_ganesha(lab, nfs_server, version, mode):
+    options = ["--can", ON_GANESHA[version], "--directory", nfs_server.directory]
+    assert_passed(run(CONTRACT, *options, *cached(lab, mode), nfs_server.url(version)), BEHIND)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("mode", ["write-through", "write-back"])
+def test_cached_local(lab, mode):
+    assert_passed(run(CONTRACT, "--can", ON_TMPFS, *cached(lab, mode), lab.directory()), LOCAL)
+
+
 def test_local_on_tmpfs(lab):
     assert_passed(run(CONTRACT, "--bare", "--can", ON_TMPFS, lab.directory()), AS_ROOT, LOCAL)
 

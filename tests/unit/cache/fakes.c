@@ -38,7 +38,8 @@ static int disk_read(struct medium *medium, void *to, size_t size, uint64_t offs
     return 0;
 }
 
-static int disk_write(struct medium *medium, const struct iovec *from, unsigned count, uint64_t offset)
+static int disk_write(struct medium *medium, const struct iovec *from, unsigned count,
+                      uint64_t offset)
 {
     struct disk *disk = disk_of(medium);
 
@@ -125,9 +126,14 @@ static int nas_getattr(struct fs *fs, const struct fs_cred *cred, const struct f
     if (handle->size != 1 || number > FILES)
         return -ESTALE;
     const struct contents *now = &nas_of(fs)->now[number];
-    struct timespec time = {nas_of(fs)->epoch, nas_of(fs)->clock_stopped ? 0 : (long)now->changes + 1};
-    *out = (struct fs_attr){.fileid = number + 1, .size = now->size, .mtime = time, .ctime = time,
-                            .mode = S_IFREG | 0600, .nlink = 1};
+    struct timespec time = {nas_of(fs)->epoch,
+                            nas_of(fs)->clock_stopped ? 0 : (long)now->changes + 1};
+    *out = (struct fs_attr){.fileid = number + 1,
+                            .size = now->size,
+                            .mtime = time,
+                            .ctime = time,
+                            .mode = S_IFREG | 0600,
+                            .nlink = 1};
     step(4);
     return 0;
 }
@@ -238,7 +244,8 @@ static int nas_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs
     return -ENOENT;
 }
 
-static int nas_unlink(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir, const char *name)
+static int nas_unlink(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                      const char *name)
 {
     step(4);
     return 0;
@@ -268,11 +275,24 @@ static void nas_ignore(struct fs *fs)
 void nas_init(struct nas *nas)
 {
     static const struct fs_ops ops = {
-        .destroy = nas_ignore, .abandon = nas_ignore, .root = nas_root, .lookup = nas_lookup,
-        .forget = fs_no_forget, .getattr = nas_getattr, .setattr = nas_setattr, .create = nas_create,
-        .unlink = nas_unlink, .open = nas_open, .close = nas_close, .read = nas_read,
-        .write = nas_write, .flush = nas_flush, .fsync = nas_fsync, .opendir = nas_opendir,
-        .lock = nas_lock, .check_writer = nas_check_writer,
+        .destroy = nas_ignore,
+        .abandon = nas_ignore,
+        .root = nas_root,
+        .lookup = nas_lookup,
+        .forget = fs_no_forget,
+        .getattr = nas_getattr,
+        .setattr = nas_setattr,
+        .create = nas_create,
+        .unlink = nas_unlink,
+        .open = nas_open,
+        .close = nas_close,
+        .read = nas_read,
+        .write = nas_write,
+        .flush = nas_flush,
+        .fsync = nas_fsync,
+        .opendir = nas_opendir,
+        .lock = nas_lock,
+        .check_writer = nas_check_writer,
     };
     memset(nas, 0, sizeof(*nas));
     nas->fs = (struct fs){.ops = &ops, .protocol = "memory", .features = FS_LASTING_HANDLES};
@@ -294,7 +314,8 @@ int rig_start(struct rig *rig, struct disk *disk, struct nas *nas, struct cache_
     store_start(rig->store, NULL);
     options.store = rig->store;
     options.share = "share";
-    result = cache_layer(&rig->fs, &options, &(struct cache_source){"nas", "nas", false}, &rig->health, &rig->error);
+    result = cache_layer(&rig->fs, &options, &(struct cache_source){"nas", "nas", false},
+                         &rig->health, &rig->error);
     if (result < 0)
         store_close(rig->store);
     return result;

@@ -41,7 +41,8 @@ struct nas {
     unsigned created, reads;
     int write_error;
     bool lost_the_right; /* to write */
-    void (*on_write)(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset, size_t size);
+    void (*on_write)(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,
+                     size_t size);
 };
 
 void nas_init(struct nas *nas);
@@ -63,7 +64,8 @@ struct rig {
 #define ON(rig, operation, ...) (rig)->fs->ops->operation((rig)->fs, ##__VA_ARGS__)
 
 /* Formats a disk that holds no store. After a failure nothing is open. */
-YIELDS int rig_start(struct rig *rig, struct disk *disk, struct nas *nas, struct cache_options options);
+YIELDS int rig_start(struct rig *rig, struct disk *disk, struct nas *nas,
+                     struct cache_options options);
 YIELDS void rig_stop(struct rig *rig);
 /* NULL on failure. */
 YIELDS struct fs_file *rig_open(struct rig *rig, unsigned file, unsigned access);

@@ -32,9 +32,9 @@ struct model {
     struct contents now;    /* as the writes that have returned leave it */
     struct contents synced; /* as it was at the last sync */
     uint32_t last_write, last_synced;
-    uint32_t checked;      /* writes up to this one need no more checks at the source */
-    uint64_t cut_to;       /* by a truncation that is running; else FILE_SIZE */
-    unsigned upsets;       /* odd while a reader cannot know what to expect */
+    uint32_t checked; /* writes up to this one need no more checks at the source */
+    uint64_t cut_to;  /* by a truncation that is running; else FILE_SIZE */
+    unsigned upsets;  /* odd while a reader cannot know what to expect */
 };
 
 /* Everything that outlasts a power cut, and what is expected of it. */
@@ -91,7 +91,8 @@ static void check_stable_up_to(unsigned file, uint32_t last)
     }
 }
 
-static void check_order(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset, size_t size)
+static void check_order(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,
+                        size_t size)
 {
     CHECK(file < FILES && !(offset % WORD) && !(size % WORD));
     for (size_t i = 0, place = offset / WORD; i < size / WORD; i++, place++) {
@@ -151,7 +152,8 @@ static YIELDS void write_some(struct fs_file *file, unsigned number, uint64_t *w
     size_t size = (write->end - write->first) * WORD;
     unsigned flags = random_below(30) ? 0 : FS_WRITE_STABLE;
 
-    CHECK(ON(&rig, write, file, &FS_BUF_FLAT(words + write->first, size), write->first * WORD, flags) == (ssize_t)size);
+    CHECK(ON(&rig, write, file, &FS_BUF_FLAT(words + write->first, size), write->first * WORD,
+             flags) == (ssize_t)size);
     apply(&model->now, serial);
     model->last_write = serial;
     totals.writes++;
@@ -176,7 +178,8 @@ static YIELDS void read_some(struct fs_file *file, struct write range, uint64_t 
         return;
     CHECK(alone ? got == expected : got >= expected);
     for (size_t i = 0; i < (size_t)got / WORD; i++)
-        CHECK(words[i] == before[i] || (!alone && words[i] > before[i] && (uint32_t)words[i] == range.first + i));
+        CHECK(words[i] == before[i] ||
+              (!alone && words[i] > before[i] && (uint32_t)words[i] == range.first + i));
 }
 
 static YIELDS void truncate_some(struct fs_file *file, unsigned number)
@@ -242,7 +245,8 @@ static YIELDS void check_size(struct fs_file *file, unsigned number)
 
 static bool running(void)
 {
-    return (steps_left || (disk_dies && random_below(100))) && world->write_count < WRITES_MAX - FILES;
+    return (steps_left || (disk_dies && random_below(100))) &&
+           world->write_count < WRITES_MAX - FILES;
 }
 
 static YIELDS void run_writer(void *arg)
@@ -305,7 +309,8 @@ static void check_survivor(unsigned number)
 
     CHECK(found->size >= MIN(model->synced.size, model->cut_to));
     for (size_t i = 0; i < FILE_WORDS; i++)
-        CHECK(found->words[i] == model->synced.words[i] || found->words[i] >> 32 > model->last_synced ||
+        CHECK(found->words[i] == model->synced.words[i] ||
+              found->words[i] >> 32 > model->last_synced ||
               (!found->words[i] && i * WORD >= model->cut_to));
     model->now = world->nas.stable[number] = *found;
     model->checked = model->last_write = world->write_count;
@@ -361,7 +366,8 @@ static int run(void *arg)
         for (unsigned left = CUTS_IN_A_WORLD + 1; left-- && disk; cut += !disk_dies) {
             disk_dies = !left; /* the last run only checks, and then loses its device */
             totals.dead_disks += disk_dies;
-            steps_left = 1 + random_below(random_below(4) && !disk_dies ? STEPS_MAX : 400) + (disk_dies ? 2000 : 0);
+            steps_left = 1 + random_below(random_below(4) && !disk_dies ? STEPS_MAX : 400) +
+                         (disk_dies ? 2000 : 0);
             next_world = NULL;
             next_disk = NULL;
             run_until_the_cut();
@@ -377,8 +383,9 @@ static int run(void *arg)
     }
     printf("%u power cuts (%ju with writes in the log, %ju during recovery), %ju dead devices, "
            "%ju writes, %ju syncs, %ju MiB of hits\n",
-           cut, (uintmax_t)totals.dirty_cuts, (uintmax_t)totals.cut_replays, (uintmax_t)totals.dead_disks,
-           (uintmax_t)totals.writes, (uintmax_t)totals.syncs, (uintmax_t)(totals.hit_bytes / MIB));
+           cut, (uintmax_t)totals.dirty_cuts, (uintmax_t)totals.cut_replays,
+           (uintmax_t)totals.dead_disks, (uintmax_t)totals.writes, (uintmax_t)totals.syncs,
+           (uintmax_t)(totals.hit_bytes / MIB));
     return totals.dirty_cuts && totals.hit_bytes ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

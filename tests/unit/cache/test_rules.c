@@ -158,7 +158,8 @@ static void damaged_logged_data_is_reported_by_file(void **state)
     leave_a_log();
     block_full_of('y')[7] ^= 1;
     start(back);
-    assert_non_null(strstr(rig.health.last_error.text, "inode number 2 is damaged in the cache: 4096 bytes at offset 4096"));
+    assert_non_null(strstr(rig.health.last_error.text,
+                           "inode number 2 is damaged in the cache: 4096 bytes at offset 4096"));
     assert_int_equal(at_source(0, 0), 'x');
     assert_int_equal(at_source(1, 1), 'a');
     assert_int_equal(at_source(0, 2), 'z');

@@ -1,0 +1,198 @@
+"""The write-back log, through the daemon. PVNFS_KILLS sets how often the last test kills it."""
+
+import fcntl
+import os
+import random
+import struct
+
+import pytest
+from harness.cache import KIB, cache, cache_options, crash, read_open, store_file
+from harness.fuse import ROOT
+from harness.programs import PVNFSD, run, wait_until
+
+BLOCK = 4 * KIB
+KILLS = int(os.environ.get("PVNFS_KILLS", "6"))
+
+
+def holding_back(lab):
+    return cache_options(lab, "32M", "--cache-mode", "write-back", "--cache-drain-delay", "3600")
+
+
+def start(lab, source, options):
+    daemon = lab.daemon(source, *options)
+    return daemon, lab.virtiofs(daemon)
+
+
+def leave_a_log(lab, source, options, data=b"ours"):
+    """Crashes with a synced write to d/f at offset 4 that the source has not seen."""
+    path = source.directory / "d/f"
+    path.parent.mkdir()
+    path.write_bytes(b"old old old")
+    daemon, fs = start(lab, source, options)
+    file = fs.open_path("d/f")
+    fs.write(file, data, 4)
+    fs.fsync(file)
+    crash(daemon, fs)
+    assert path.read_bytes() == b"old old old"
+    return path
+
+
+def test_what_waits_for_the_drain(lab):
+    source = lab.source("nfs4.2")
+    daemon, fs = start(lab, source, holding_back(lab))
+    file, other = fs.create(ROOT, "f"), fs.create(ROOT, "a")
+    fs.setlk(file, 1, fcntl.F_WRLCK)
+    steps = [
+        lambda: fs.setlk(file, 1, fcntl.F_UNLCK),
+        lambda: fs.setattr(other.node, size=1),
+        lambda: fs.rename(ROOT, "a", ROOT, "b"),
+        lambda: fs.unlink(ROOT, "b"),
+        lambda: cache(daemon, "flush"),
+        lambda: fs.flush(file),
+    ]
+    for size, step in enumerate(steps, 1):
+        fs.write(file, b"x", size - 1)
+        fs.fsync(file)
+        assert (source.directory / "f").stat().st_size == size - 1
+        assert fs.getattr(file.node).size == size
+        assert read_open(fs, file) == b"x" * size
+        assert daemon.status()["cache"]["dirty_bytes"] == 1
+        step()
+        assert (source.directory / "f").read_bytes() == b"x" * size
+
+
+def test_fsync_does_not_need_the_server(lab):
+    source = lab.source("nfs3")
+    _, fs = start(lab, source, cache_options(lab, "32M", "--cache-mode", "write-back"))
+    file = fs.create(ROOT, "f")
+    source.server.freeze()
+    fs.write(file, b"data")
+    fs.fsync(file)
+    source.server.thaw()
+    wait_until(lambda: (source.directory / "f").read_bytes() == b"data", "the drain")
+
+
+def test_replay_comes_before_serving(lab, source):
+    options = holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    lab.daemon(source, *options, "--cache-mode", "off")
+    assert path.read_bytes() == b"old oursold"
+
+
+def test_replay_finds_a_file_that_has_moved(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    leave_a_log(lab, source, options).parent.rename(source.directory / "e")
+    lab.daemon(source, *options)
+    assert (source.directory / "e/f").read_bytes() == b"old oursold"
+
+
+@pytest.mark.parametrize("kind", ["local", "nfs4.2"])
+@pytest.mark.parametrize("removed", [False, True], ids=["changed", "removed"])
+def test_a_conflict_keeps_both(lab, kind, removed):
+    source, options = lab.source(kind), holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    if removed:
+        path.unlink()
+    else:
+        path.write_bytes(b"new new new")
+    daemon = lab.daemon(source, *options)
+    copy = path.with_name("f.pvnfs-conflict-1")
+    assert copy.read_bytes() == (b"\0\0\0\0ours" if removed else b"new oursnew")
+    assert not path.exists() if removed else path.read_bytes() == b"new new new"
+    assert "/d/f.pvnfs-conflict-1" in daemon.status()["last_error"]
+
+
+def test_damage_names_the_file(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    leave_a_log(lab, source, options, b"a phrase to find")
+    store = store_file(options)
+    store.write_bytes(store.read_bytes().replace(b"a phrase to find", b"a phrase to lose"))
+    assert "/d/f" in lab.daemon(source, *options).log()
+    assert (source.directory / "d/f").read_bytes() == b"old old old"
+
+
+def test_a_log_goes_only_to_its_own_source(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    words = [PVNFSD, "--socket-path", lab.directory() / "fs.sock", *options, "--shared-dir"]
+    other = lab.directory()
+    assert f"{source.url} has not received" in run(*words, other, status=1).stderr
+    assert "without --readonly" in run(*words, source.url, "--readonly", status=1).stderr
+    lab.daemon(str(other), *options, "--cache-discard-log", "default").stop()
+    lab.daemon(source, *options)
+    assert path.read_bytes() == b"old old old"
+
+
+def block_of(number: int) -> bytes:
+    return struct.pack("<Q", number) * (BLOCK // 8)
+
+
+class History:
+    """Groups of writes to two files, with a barrier after each. Write n fills a block with n."""
+
+    BLOCKS = 64
+
+    def __init__(self, directory):
+        self.paths = [directory / "a", directory / "b"]
+        for path in self.paths:
+            path.write_bytes(bytes(self.BLOCKS * BLOCK))
+        self.count = 0
+        self.restart()
+
+    def restart(self):
+        self.start, self.groups = self.at_source(), []
+
+    def at_source(self) -> list[int]:
+        data = b"".join(path.read_bytes() for path in self.paths)
+        numbers = [struct.unpack_from("<Q", data, at)[0] for at in range(0, len(data), BLOCK)]
+        assert data == b"".join(map(block_of, numbers))
+        return numbers
+
+    def send_group(self, fs, files, chance):
+        places = chance.sample(range(2 * self.BLOCKS), chance.choice([1, 1, 3, 20]))
+        self.groups.append({place: self.count + i + 1 for i, place in enumerate(places)})
+        self.count += len(places)
+        return [
+            fs.start.write(files[place // self.BLOCKS], block_of(n), place % self.BLOCKS * BLOCK)
+            for place, n in self.groups[-1].items()
+        ]
+
+    def whole_groups_at_source(self) -> int:
+        """The source must hold some whole groups, part of the next, and nothing else."""
+        found, state = self.at_source(), list(self.start)
+        whole = 0
+        for group in self.groups:
+            if not any(number > max(group.values()) for number in found) and any(
+                found[place] != number for place, number in group.items()
+            ):
+                state = [group.get(i) if group.get(i) == found[i] else n for i, n in enumerate(state)]
+                break
+            state = [group.get(place, number) for place, number in enumerate(state)]
+            whole += 1
+        assert found == state
+        return whole
+
+
+def test_kills_lose_nothing_that_was_synced(lab):
+    source, chance = lab.source("nfs4.2"), random.Random(1)
+    options = cache_options(lab, "16M", "--cache-mode", "write-back", "--cache-drain-delay")
+    history, synced = History(source.directory), 0
+    for _ in range(KILLS + 1):
+        daemon, fs = start(lab, source, [*options, chance.choice(["0.001", "0.02", "60"])])
+        assert history.whole_groups_at_source() >= synced
+        assert sorted(source.directory.iterdir()) == history.paths
+        files = [fs.open_path(path.name) for path in history.paths]
+        assert [read_open(fs, file) for file in files] == [p.read_bytes() for p in history.paths]
+
+        history.restart()
+        synced = chance.randrange(1, 150)
+        for _ in range(synced):
+            for write in history.send_group(fs, files, chance):
+                write.result()
+            for file in files:
+                fs.fsync(file)
+        history.send_group(fs, files, chance)
+        crash(daemon, fs)
+        source.server.freeze()
+        history.whole_groups_at_source()
+        source.server.thaw()
