@@ -3,6 +3,7 @@ scdoc = find_program('scdoc')
 pages = [
   'pvnfs.1',
   'pvnfs-bench.1',
+  'pvnfs-cache.1',
   'pvnfs-check.1',
   'pvnfs-mount.1',
   'pvnfs-run.1',

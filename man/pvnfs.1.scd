@@ -35,6 +35,9 @@ takes *--help*.
 *pvnfs-stats*(1)
 	Show each share's counters.
 
+*pvnfs-cache*(1)
+	Inspect, fill, drain and check the host's cache.
+
 *pvnfs-bench*(1)
 	Measure a share, a virtual disk or a source at native speed.
 

@@ -81,6 +81,26 @@ A _SIZE_ takes the suffixes K, M, G and T.
 *--max-open-files* _N_
 	How many files it may have open (65536).
 
+## Use of the host's cache
+
+*--cache-mode* *write-through*|*write-back*|*off*
+	With *write-through*, the default, the cache never holds the only copy. With
+	*write-back*, fsync returns once a log in the cache is stable, so *losing the
+	host or its cache device loses synced writes* to files that were still open.
+
+*--cache-exclusive*
+	Promises that nobody else changes a file while this share has it open, or
+	just after. The share's own writes then stay cached across opens and locks.
+
+*--cache-domain* _NAME_
+	Shares cached data only with shares of the same domain.
+
+*--cache-log-size* _SIZE_
+	The most that its write-back log takes (a quarter of the cache, up to 1G).
+
+*--cache-drain-delay* _SECONDS_
+	How long a logged write waits to be sent, unless something needs it (2).
+
 ## Users and groups
 
 *--squash* *none*|*root*|*all*
@@ -142,6 +162,31 @@ A _SIZE_ takes the suffixes K, M, G and T.
 
 *--log-level* *error*|*warn*|*info*|*debug*
 	The default is *info*.
+
+## The host's cache
+
+*--cache-dir* _DIR_
+	Keeps a cache for all shares in _DIR_/pvnfs.store.
+
+*--cache-device* _PATH_
+	Or on this block device or persistent memory, or in this existing file.
+
+*--cache-size* _SIZE_
+	From 16M to 8T. A new cache takes 10G, or the whole device. A change of size
+	empties it.
+
+*--cache-format*
+	Overwrites a device that is neither blank nor a pvnfs cache.
+
+*--cache-io* *auto*|*direct*|*pmem*
+	Direct I/O through io_uring, or a mapping through libpmem2. *auto* maps
+	persistent memory and tmpfs.
+
+*--cache-write-budget* _SIZE_
+	The most to write to the device in a day, UTC. The default, 0, is no limit.
+
+*--cache-discard-log* _SHARE_
+	Throws away the write-back log of this share, and the synced writes in it.
 
 # SIGNALS
 
