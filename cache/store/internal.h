@@ -153,6 +153,7 @@ void store_digest(const struct store *store, const uint8_t domain[FILE_NAME_SIZE
                   size_t size, uint8_t out[DIGEST_SIZE]);
 bool pieces_init(struct store *store);
 void pieces_cancel_all(struct store *store);
+bool piece_is_admitted(struct store *store, struct piece *piece);
 void piece_put_locked(struct store *store, struct piece *piece);
 void writer_wake(struct store *store);
 YIELDS void writer_stop(struct store *store);

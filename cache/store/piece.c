@@ -108,23 +108,28 @@ static void publish(struct stream *stream, uint32_t chunk, struct piece *piece, 
     list_append(chain_of(stream, chunk), &piece->chain);
 }
 
-static bool is_welcome(struct store *store, const struct piece *piece)
+static bool is_welcome(struct store *store, struct piece *piece)
 {
     const struct segment *victim = piece->wanted ? NULL : segment_next_victim(store);
-    return !victim || victim->hot < store->segment_blocks / HOT_FRACTION ||
-           index_seen_before(&store->index, piece->stream->id,
-                             (uint64_t)piece->chunk * CHUNK_BLOCKS + piece->first);
+    if (!victim || victim->hot < store->segment_blocks / HOT_FRACTION)
+        return true;
+    piece->wanted = index_seen_before(&store->index, piece->stream->id,
+                                      (uint64_t)piece->chunk * CHUNK_BLOCKS + piece->first);
+    return piece->wanted;
+}
+
+bool piece_is_admitted(struct store *store, struct piece *piece)
+{
+    bool admitted = store_may_write(store) && is_welcome(store, piece);
+    store->skipped += admitted ? 0 : (piece->end - piece->first) * BLOCK;
+    return admitted;
 }
 
 /* The caller holds the piece. */
 static void offer(struct store *store, struct piece *piece)
 {
-    if (!piece->mask || piece->queued)
+    if (!piece->mask || piece->queued || !piece_is_admitted(store, piece))
         return;
-    if (!store_may_write(store) || !is_welcome(store, piece)) {
-        store->skipped += (piece->end - piece->first) * BLOCK;
-        return;
-    }
     piece->queued = true;
     piece->users++;
     list_append(&store->queue, &piece->link);

@@ -134,9 +134,14 @@ static YIELDS void store_pieces(struct store *store, unsigned count)
     for (; count; count--) {
         struct piece *piece = container_of(list_shift(&store->queue), struct piece, link);
         store->queued--;
-        if (!piece->mask || !(piece->stream->users || piece->stream->on_record) ||
-            !store_may_write(store)) {
+        if (!piece->mask || !(piece->stream->users || piece->stream->on_record)) {
             finish(store, piece, 0);
+            continue;
+        }
+        /* The queue can hold many segments' worth, so the rotation may have reached hot data. */
+        if (!piece_is_admitted(store, piece)) {
+            piece->queued = false;
+            piece_put_locked(store, piece);
             continue;
         }
         store_unlock(store);

@@ -119,6 +119,7 @@ static void data_that_is_partly_cached_is_read_whole(void **state)
     struct fs_file *file = create_file("f", 0644, &me);
     fill(wanted, sizeof(wanted), 0, 1);
     GIVES(FS_IO_MAX, FS(write, file, &FS_BUF_FLAT(wanted, FS_IO_MAX), 0, FS_WRITE_STABLE));
+    OK(FS(flush, file));
 
     AUTO_CLOSE int fd = open(on_server("f"), O_RDONLY);
     OK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED));
