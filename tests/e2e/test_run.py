@@ -103,6 +103,13 @@ def test_unknown_command(share):
 
 
 @boots
+def test_the_daemon_names_a_processor_that_is_too_old(share):
+    plain_cpu = ["--accel", "tcg"]
+    result = pvnfs("run", share, *plain_cpu, "--", f"/host{PVNFSD}", "--version", status=1)
+    assert "lacks SSE4.2" in result.stderr
+
+
+@boots
 def test_options_shape_the_guest_and_reach_the_daemon(share):
     script = """
         uname -r | cut -d. -f1,2
