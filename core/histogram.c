@@ -2,13 +2,26 @@
 
 #define STEPS (1U << HISTOGRAM_STEP_BITS)
 
-void histogram_add(struct histogram *histogram, uint64_t value)
+static size_t bucket_of(uint64_t value)
 {
     unsigned shift = 63 - HISTOGRAM_STEP_BITS - (unsigned)__builtin_clzll(value | STEPS);
-    histogram->buckets[(size_t)shift * STEPS + (value >> shift)]++;
+    return (size_t)shift * STEPS + (value >> shift);
+}
+
+void histogram_add(struct histogram *histogram, uint64_t value)
+{
+    histogram->buckets[bucket_of(value)]++;
     histogram->count++;
     histogram->sum += value;
     histogram->max = MAX(histogram->max, value);
+}
+
+uint64_t histogram_count_between(const struct histogram *histogram, uint64_t from, uint64_t to)
+{
+    uint64_t count = 0;
+    for (size_t bucket = bucket_of(from), end = bucket_of(to); bucket < end; bucket++)
+        count += histogram->buckets[bucket];
+    return count;
 }
 
 static uint64_t middle_of(unsigned bucket)

@@ -2,7 +2,7 @@
 session_lib = static_library('session',
   'fuse/attributes.c', 'fuse/files.c', 'fuse/inode_numbers.c', 'fuse/io.c', 'fuse/listing.c',
   'fuse/lock_table.c', 'fuse/locks.c', 'fuse/mount.c', 'fuse/names.c', 'fuse/nodes.c',
-  'fuse/open.c', 'fuse/request.c', 'fuse/session.c', 'fuse/xattr.c',
+  'fuse/open.c', 'fuse/request.c', 'fuse/session.c', 'fuse/throttle.c', 'fuse/xattr.c',
   dependencies: proto)
 session = declare_dependency(link_with: session_lib, dependencies: proto)
 

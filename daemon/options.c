@@ -78,6 +78,19 @@ static const char *read_limit(const char *text, void *field)
     return NULL;
 }
 
+static const char *read_iops(const char *text, void *field)
+{
+    return parse_number(text, 0, 100000000, field) ? NULL : "a number up to 100000000; 0 is no limit";
+}
+
+static const char *read_bandwidth(const char *text, void *field)
+{
+    uint64_t *rate = field;
+    return parse_size(text, rate) && (!*rate || (*rate >= 64 * KIB && *rate <= MIB * MIB))
+               ? NULL
+               : "bytes a second, from 64K to 1T; 0 is no limit";
+}
+
 static const char *read_write_pool(const char *text, void *field)
 {
     uint64_t size;
@@ -282,6 +295,10 @@ static const struct option_kind {
      "that the guest may remember (16777216)"},
     {"max-open-files", "N", read_limit, AT(share.session.max_open_files),
      "that it may have open (65536)"},
+    {"max-iops", "N", read_iops, AT(share.session.limits.requests),
+     "requests a second; more wait (0: no limit)"},
+    {"max-bandwidth", "SIZE", read_bandwidth, AT(share.session.limits.bytes),
+     "bytes read and written a second (0: no limit)"},
     {"fuse-fd", "FD", read_descriptor, AT(share.fuse_fd), NULL, NOT_IN_FILE},
 
     {"config", "FILE", read_text, AT(config_path), "serves the shares in this file", NOT_IN_FILE},

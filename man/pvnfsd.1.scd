@@ -81,6 +81,13 @@ A _SIZE_ takes the suffixes K, M, G and T.
 *--max-open-files* _N_
 	How many files it may have open (65536).
 
+*--max-iops* _N_
+	Requests a second; more wait. Closing and locking do not count. The default,
+	0, is no limit.
+
+*--max-bandwidth* _SIZE_
+	Bytes read and written a second, from 64K. The default, 0, is no limit.
+
 ## Use of the host's cache
 
 *--cache-mode* *write-through*|*write-back*|*off*

@@ -4,6 +4,12 @@
 
 #include <string.h>
 
+uint64_t control_latency_bound(unsigned index)
+{
+    uint64_t step = (uint64_t)1024 / CONTROL_BOUNDS_IN_OCTAVE << index / CONTROL_BOUNDS_IN_OCTAVE;
+    return step * (CONTROL_BOUNDS_IN_OCTAVE + index % CONTROL_BOUNDS_IN_OCTAVE);
+}
+
 char *control_encode(const json_t *message)
 {
     AUTO_FREE char *text = json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(15));

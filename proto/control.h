@@ -8,10 +8,19 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #define CONTROL_SCHEMA 1
 #define CONTROL_DEFAULT_PATH "/run/pvnfs/control.sock"
 #define CONTROL_REQUEST_MAX 32768
+
+/*
+ * A status request with "histogram": true adds "latency" to each share: "count", "sum_ns", and
+ * "below", which counts the requests that took less than each of these bounds, from 1 us to 69 s.
+ */
+#define CONTROL_LATENCY_BOUNDS 105
+#define CONTROL_BOUNDS_IN_OCTAVE 4
+uint64_t control_latency_bound(unsigned index); /* in nanoseconds */
 
 /* The message and its newline. The caller frees it. */
 char *control_encode(const json_t *message);

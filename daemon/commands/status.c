@@ -51,6 +51,20 @@ static json_t *add_object(json_t *parent, const char *key)
     return object;
 }
 
+static void add_histogram(json_t *out, const struct histogram *histogram)
+{
+    json_t *latency = add_object(out, "latency"), *below = json_array();
+    uint64_t count = 0, from = 0;
+
+    for (unsigned i = 0; i < CONTROL_LATENCY_BOUNDS; from = control_latency_bound(i++)) {
+        count += histogram_count_between(histogram, from, control_latency_bound(i));
+        json_array_append_new(below, json_integer((json_int_t)count));
+    }
+    json_object_set_new(latency, "below", below);
+    set_count(latency, "count", histogram->count);
+    set_count(latency, "sum_ns", histogram->sum);
+}
+
 static json_t *describe(struct share *share)
 {
     const struct health *health = &share->health;
@@ -101,12 +115,15 @@ struct inquiry {
     struct share *share;
     json_t *entry;   /* the main loop's */
     json_t *details; /* the worker's */
+    bool with_histogram;
 };
 
 static void describe_on_worker(void *arg)
 {
     struct inquiry *inquiry = arg;
     inquiry->details = describe(inquiry->share);
+    if (inquiry->with_histogram && inquiry->share->session)
+        add_histogram(inquiry->details, session_counters(inquiry->share->session).latency);
 }
 
 static void free_inquiry(void *arg)
@@ -163,6 +180,7 @@ int handle_status(struct command *command)
             continue;
         struct inquiry *inquiry = must_calloc(1, sizeof(*inquiry));
         inquiry->daemon = command->daemon;
+        inquiry->with_histogram = json_is_true(json_object_get(command->request, "histogram"));
         inquiry->entry = json_pack(
             "{ss so so sb}", "name", options->name, "source", control_text(options->source_text),
             "socket_path", options->socket_path ? control_text(options->socket_path) : json_null(),

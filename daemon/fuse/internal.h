@@ -21,6 +21,7 @@ struct session {
     struct session_options options;
     struct session_counters counters;
     struct histogram latency;
+    struct throttle throttle;
 
     bool mounted;
     struct coro_mutex mounting; /* held while a mount begins or ends */

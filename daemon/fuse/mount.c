@@ -31,6 +31,7 @@ static void end_mount(struct session *session)
 {
     session->mounted = false;
     wake_lock_waits(session);
+    throttle_cancel(&session->throttle);
     while (session->busy)
         waitq_wait(&session->idle, "the last mount's requests to end");
 

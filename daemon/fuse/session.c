@@ -98,6 +98,35 @@ static int hold_targets(struct request *request, enum need need)
     return 0;
 }
 
+/* These give back what the guest holds, or wait for its other processes: no limit delays them. */
+static bool is_unlimited(uint32_t opcode)
+{
+    return opcode == FUSE_INTERRUPT || opcode == FUSE_FORGET || opcode == FUSE_BATCH_FORGET ||
+           opcode == FUSE_FLUSH || opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR ||
+           opcode == FUSE_SETLK || opcode == FUSE_SETLKW;
+}
+
+static int serve_in_turn(struct request *request, handler *serve)
+{
+    struct throttle *throttle = &request->session->throttle;
+    const struct fuse_message *message = &request->message;
+    uint32_t opcode = message->header.opcode;
+    size_t bytes = opcode == FUSE_READ    ? MIN(message->arg.read.size, FS_IO_MAX)
+                   : opcode == FUSE_WRITE ? MIN(message->arg.write.size, FS_IO_MAX)
+                                          : 0;
+
+    if (!is_unlimited(opcode) && !throttle_pace(throttle, bytes))
+        return -EIO; /* the mount has ended */
+    if (!bytes)
+        return serve(request);
+    throttle_take_turn(throttle, bytes);
+    int result = serve(request);
+    throttle_end_turn(throttle, bytes);
+    if (opcode == FUSE_READ)
+        throttle_refund(throttle, bytes - (size_t)MAX(result, 0));
+    return result;
+}
+
 static int dispatch(struct request *request)
 {
     struct session *session = request->session;
@@ -111,7 +140,7 @@ static int dispatch(struct request *request)
     session->busy++;
     int result = hold_targets(request, operation->need);
     if (result == 0)
-        result = operation->serve(request);
+        result = serve_in_turn(request, operation->serve);
     if (request->file)
         put_file(request->file);
     if (request->node)
@@ -166,6 +195,7 @@ struct session *session_new(const struct session_options *options)
     session->files.limit = options->max_open_files;
     list_init(&session->requests);
     list_init(&session->lock_waits);
+    throttle_init(&session->throttle, options->limits);
     return session;
 }
 
@@ -205,6 +235,7 @@ int session_free(struct session *session)
         result = FS(session, syncfs) ?: session->lost_write;
         nodes_destroy(&session->nodes);
     }
+    throttle_destroy(&session->throttle);
     files_destroy(&session->files);
     lock_table_destroy(&session->locks);
     inode_numbers_destroy(&session->inode_numbers);
@@ -217,6 +248,7 @@ struct session_counters session_counters(const struct session *session)
     struct session_counters counters = session->counters;
     counters.latency_p50 = histogram_percentile(&session->latency, 50);
     counters.latency_p99 = histogram_percentile(&session->latency, 99);
+    counters.latency = &session->latency;
     counters.inodes = session->nodes.count;
     counters.open_files = session->files.count;
     counters.locks = (uint32_t)session->locks.ranges.count;

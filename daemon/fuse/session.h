@@ -6,7 +6,9 @@
 
 #include "core/error.h"
 #include "core/fs.h"
+#include "core/histogram.h"
 #include "core/list.h"
+#include "daemon/fuse/throttle.h"
 #include "proto/fuse.h"
 
 #define SESSION_DEFAULT_MAX_INODES (16U << 20)
@@ -30,6 +32,7 @@ struct session_options {
     uint64_t negative_timeout; /* for names that were not found */
     uint32_t max_inodes, max_open_files;
     bool local_locks; /* leave locks to the guest's kernel */
+    struct rate_limits limits;
 };
 
 struct session;
@@ -57,6 +60,7 @@ struct session_counters {
     uint64_t read_bytes, write_bytes;
     uint64_t latency_p50,
         latency_p99; /* from taking a request to its reply, waits for locks aside */
+    const struct histogram *latency;
     uint32_t inodes, open_files, locks;
     bool mounted;
 };
