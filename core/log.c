@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 #include <unistd.h>
 
 enum {
@@ -13,6 +14,13 @@ enum {
 };
 
 enum log_level log_level = LOG_LEVEL_INFO;
+static bool uses_syslog;
+
+void log_to_syslog(void)
+{
+    openlog(NULL, LOG_PID | LOG_NDELAY, LOG_DAEMON);
+    uses_syslog = true;
+}
 
 /* The length of the printable UTF-8 character at `text`, or 0. */
 static size_t printable_length(const unsigned char *text)
@@ -56,15 +64,20 @@ size_t escape_text(char *out, size_t size, const char *text)
 static void write_line(enum log_level level, const char *format, va_list args)
 {
     static const char *const labels[] = {"", "warning: ", "", "debug: "};
+    static const int priorities[] = {LOG_ERR, LOG_WARNING, LOG_INFO, LOG_DEBUG};
     char message[MESSAGE_MAX], line[2 * MESSAGE_MAX];
     int saved = errno;
 
     vsnprintf(message, sizeof(message), format, args);
     size_t used = (size_t)snprintf(line, sizeof(line), "%.32s: %s", program_invocation_short_name,
                                    labels[level]);
+    const char *escaped = line + used;
     used += escape_text(line + used, sizeof(line) - used, message);
+    if (uses_syslog)
+        syslog(priorities[level], "%s", escaped);
     line[used++] = '\n';
-    while (write(STDERR_FILENO, line, used) < 0 && errno == EINTR)
+    while ((!uses_syslog || level == LOG_LEVEL_ERROR) && write(STDERR_FILENO, line, used) < 0 &&
+           errno == EINTR)
         continue;
     errno = saved;
 }

@@ -16,6 +16,9 @@ enum log_level {
 /* Set before any thread starts. */
 extern enum log_level log_level;
 
+/* Sends the lines to syslog, and only errors to stderr as well. Before any thread starts. */
+void log_to_syslog(void);
+
 void log_write(enum log_level level, const char *format, ...) PRINTF(2, 3);
 _Noreturn void log_fatal(const char *format, ...) PRINTF(1, 2); /* aborts */
 

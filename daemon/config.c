@@ -1,6 +1,7 @@
 #include "daemon/config.h"
 
 #include "daemon/config_file.h"
+#include "daemon/launch/placeholder.h"
 #include "proto/control.h"
 
 #include <dirent.h>
@@ -107,6 +108,8 @@ static int check_socket(const struct config *config, const struct share_options 
         if (!strcmp(share->socket_path, config->shares[i]->socket_path))
             return error_set(error, -EINVAL, "shares %s and %s have the same socket-path",
                              config->shares[i]->name, share->name);
+        if (placeholder_check_pair(config->shares[i], share, error) < 0)
+            return -EINVAL;
     }
     return 0;
 }
@@ -188,10 +191,12 @@ int config_load(struct config *config, char *const *words, struct error *error)
         return load_files(config, words, error);
     }
 
-    if (!share->source_text || (!share->socket_path && share->fuse_fd < 0))
+    if (!share->source_text || (!share->socket_path && share->fuse_fd < 0 && share->listen_fd < 0))
         return error_set(error, EXIT_USAGE,
                          "give --socket-path SOCK and --shared-dir SOURCE, or --config FILE; "
                          "'pvnfsd --help' says more");
+    if (share->socket_path && share->listen_fd >= 0)
+        return error_set(error, EXIT_USAGE, "give --socket-path or --fd, not both");
     if (options_finish_share(options, "default", &config->shares[0], error) < 0)
         return EXIT_USAGE;
     /* The daemon's own options point into these strings too, and it may outlive the share. */

@@ -5,6 +5,7 @@
 #include "proto/control.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -21,13 +22,31 @@ struct client {
     struct command command;
 };
 
-static json_t *read_request(int socket, uint64_t deadline)
+/* Keeps the first descriptor that comes. The kernel closes those that find no room. */
+static ssize_t receive(struct command *command, struct iovec *into)
+{
+    _Alignas(struct cmsghdr) char room[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {.msg_iov = into,
+                             .msg_iovlen = 1,
+                             .msg_control = room,
+                             .msg_controllen = command->descriptor < 0 ? CMSG_LEN(sizeof(int)) : 0};
+
+    ssize_t got = recvmsg(command->socket, &message, MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(&command->descriptor, CMSG_DATA(rights), sizeof(int));
+    return got;
+}
+
+static json_t *read_request(struct command *command, uint64_t deadline)
 {
     char line[CONTROL_REQUEST_MAX];
     for (size_t used = 0; used < sizeof(line);) {
-        struct io_uring_sqe *sqe = loop_sqe();
-        io_uring_prep_recv(sqe, socket, line + used, sizeof(line) - used, 0);
-        int got = loop_await_until(sqe, deadline, "a control request");
+        if (loop_wait_fd(command->socket, POLLIN, deadline, "a control request") < 0)
+            break;
+        ssize_t got = receive(command, &(struct iovec){line + used, sizeof(line) - used});
+        if (got < 0 && errno == EAGAIN)
+            continue;
         if (got <= 0)
             break;
         used += (size_t)got;
@@ -62,7 +81,7 @@ static void serve_client(void *arg)
 {
     struct client *client = arg;
     struct command *command = &client->command;
-    json_t *request = read_request(command->socket, now_ns() + CLIENT_TIME);
+    json_t *request = read_request(command, now_ns() + CLIENT_TIME);
 
     command->request = request;
     command->reply = json_pack("{si}", "schema", CONTROL_SCHEMA);
@@ -79,6 +98,7 @@ static void serve_client(void *arg)
     json_decref(command->reply);
     json_decref(request);
     list_remove(&client->link);
+    close_fd(&command->descriptor);
     close_fd(&command->socket);
     free(client);
 }
@@ -94,6 +114,7 @@ static void accept_clients(void *arg)
         struct client *client = must_calloc(1, sizeof(*client));
         client->command.daemon = control->daemon;
         client->command.socket = socket;
+        client->command.descriptor = -1;
         list_append(&control->clients, &client->link);
         coro_group_spawn(&control->tasks, serve_client, client);
     }

@@ -1,5 +1,7 @@
 #include "daemon/daemon.h"
 
+#include "daemon/launch/placeholder.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -72,7 +74,7 @@ static void free_share(struct served_share *served)
     waitq_wake_all(&daemon->changed);
 }
 
-/* A host mount is its daemon's only reason to run. */
+/* A host mount, or a launcher's guest, is its daemon's only reason to run. */
 static void stop_after_unmount(struct loop_task *task)
 {
     daemon_ask_to_stop(container_of(task, struct served_share, unmounted)->daemon);
@@ -113,6 +115,10 @@ static int check_room(struct daemon *daemon, const struct share_options *options
         return error_set(error, -EMFILE, "one daemon serves at most %d shares", SHARES_MAX);
     if (daemon_find_share(daemon, options->name, error))
         return error_set(error, -EEXIST, "there is a share named %s already", options->name);
+    list_for_each (struct served_share, served, &daemon->shares, link) {
+        if (placeholder_check_pair(served->options, options, error) < 0)
+            return -EEXIST;
+    }
     return sandbox_check_share(&daemon->sandbox, options, error);
 }
 
@@ -137,6 +143,7 @@ int daemon_add_share(struct daemon *daemon, struct share_options *options, bool 
     list_append(&daemon->shares, &served->link);
     daemon->share_count++;
 
+    placeholder_prepare(options);
     struct change change = {.share = &served->share, .patient = patient, .error = error};
     assign_worker(served);
     worker_call(served->worker, open_on_worker, &change);

@@ -5,6 +5,7 @@
 #include "core/timer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <poll.h>
 #include <stdio.h>
@@ -124,6 +125,20 @@ int listener_open(struct listener *listener, const char *path, const char *optio
     return 0;
 }
 
+int listener_inherit(struct listener *listener, int fd, struct error *error)
+{
+    int listens = 0, domain = 0;
+    socklen_t size = sizeof(int);
+
+    *listener = (struct listener){.fd = -1, .path = "--fd"};
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) < 0 || !listens ||
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) < 0 || domain != AF_UNIX)
+        return error_set(error, -ENOTSOCK, "--fd %d is not a Unix socket that listens", fd);
+    fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    listener->fd = fd;
+    return 0;
+}
+
 int listener_accept(struct listener *listener)
 {
     for (;;) {
@@ -148,7 +163,7 @@ void listener_interrupt(struct listener *listener)
 void listener_close(struct listener *listener)
 {
     struct stat status;
-    if (listener->fd >= 0 && lstat(listener->path, &status) == 0 &&
+    if (listener->fd >= 0 && listener->inode && lstat(listener->path, &status) == 0 &&
         status.st_dev == listener->device && status.st_ino == listener->inode)
         unlink(listener->path);
     close_fd(&listener->fd);

@@ -24,6 +24,9 @@ int listener_check(const char *path, const char *option, struct error *error);
 int listener_open(struct listener *listener, const char *path, const char *option, gid_t group,
                   struct error *error);
 
+/* Takes over a socket that a launcher has made. It has no path here. */
+int listener_inherit(struct listener *listener, int fd, struct error *error);
+
 /* Returns a connection that does not block, or -1 once listener_interrupt has been called. */
 YIELDS int listener_accept(struct listener *listener);
 void listener_interrupt(struct listener *listener);

@@ -2,6 +2,9 @@
 #include "core/timer.h"
 #include "daemon/config.h"
 #include "daemon/control.h"
+#include "daemon/launch/hand_over.h"
+#include "daemon/launch/virtiofsd.h"
+#include "daemon/notify.h"
 #include "daemon/vhost/library.h"
 #include "proto/control.h"
 
@@ -28,7 +31,8 @@ static const char usage[] =
     "is\n"
     "nfs://HOST[:PORT]/PATH[?version=3|4|4.1|4.2][&mountport=N], HOST:/PATH,\n"
     "smb://[DOMAIN;][USER@]HOST[:PORT]/SHARE[/PATH], //HOST/SHARE or a directory.\n"
-    "With neither form, it reads " CONFIG_DEFAULT_PATH ". --version prints the version.\n";
+    "With neither form, it reads " CONFIG_DEFAULT_PATH ". --version prints the version.\n"
+    "It also takes virtiofsd's flags as libvirt and Proxmox pass them, and --print-capabilities.\n";
 
 static struct program {
     struct config config;
@@ -113,6 +117,7 @@ static bool add_shares(void)
     if (config->options.ready_fd >= 0 && write(config->options.ready_fd, "\n", 1) < 0)
         return false;
     close_fd(&config->options.ready_fd);
+    notify_service_manager("READY=1");
     return true;
 }
 
@@ -253,7 +258,7 @@ int main(int argc, char **argv)
 {
     struct error error;
 
-    if (argc == 2 && !strcmp(argv[1], "--version")) {
+    if (argc == 2 && (!strcmp(argv[1], "--version") || !strcmp(argv[1], "-V"))) {
         puts("pvnfsd " PVNFS_VERSION);
         return EXIT_SUCCESS;
     }
@@ -264,15 +269,29 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
 
-    int status = config_load(&program.config, argv + (argc > 0), &error);
+    if (argc == 2 && !strcmp(argv[1], "--print-capabilities")) {
+        puts(virtiofsd_capabilities);
+        return EXIT_SUCCESS;
+    }
+
+    AUTO_WORDS struct words words = {0};
+    if (virtiofsd_translate(argv + (argc > 0), &words, &error) < 0) {
+        log_error("%s", error.text);
+        return EXIT_USAGE;
+    }
+    int status = config_load(&program.config, words.at ?: (char *[]){NULL}, &error);
     log_level = program.config.options.log_level;
+    if (program.config.options.syslog)
+        log_to_syslog();
     if (!status && !program.config.share_count)
         log_warn("%s has no [share NAME] section; add one, or use 'pvnfs share add'",
                  program.config.options.config_path);
     if (status)
         log_error("%s", error.text);
-    else
-        status = program.config.options.check_config ? list_shares(&program.config) : serve();
+    else if (program.config.options.check_config)
+        status = list_shares(&program.config);
+    else if ((status = hand_over(&program.config, &words)) == NOT_A_PLACEHOLDER)
+        status = serve();
     config_free(&program.config);
     return status;
 }

@@ -31,4 +31,6 @@ daemon_sources = files(
   'options.c', 'processor.c', 'share.c', 'worker.c',
   'commands/command.c', 'commands/share.c', 'commands/status.c', 'commands/table.c',
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
+daemon_sources += files('notify.c', 'commands/attach.c', 'launch/hand_over.c',
+  'launch/placeholder.c', 'launch/virtiofsd.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]

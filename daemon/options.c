@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <libgen.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,7 +81,8 @@ static const char *read_limit(const char *text, void *field)
 
 static const char *read_iops(const char *text, void *field)
 {
-    return parse_number(text, 0, 100000000, field) ? NULL : "a number up to 100000000; 0 is no limit";
+    return parse_number(text, 0, 100000000, field) ? NULL
+                                                   : "a number up to 100000000; 0 is no limit";
 }
 
 static const char *read_bandwidth(const char *text, void *field)
@@ -242,13 +244,17 @@ static const struct option_kind {
     const char *name, *value; /* `value` is NULL for a switch */
     reader *read;
     size_t offset;
-    const char *help; /* NULL for those that only pvnfs passes */
+    const char *help; /* NULL for those that only pvnfs and launch/ pass */
     unsigned traits;  /* enum trait */
 } kinds[] = {
     {"socket-path", "SOCK", read_text, AT(share.socket_path), "the vhost-user socket for QEMU",
      IS_PATH | NO_DEFAULT},
     {"shared-dir", "SOURCE", read_text, AT(share.source_text), "what to serve",
      IS_SOURCE | NO_DEFAULT},
+    {"fd", "FD", read_descriptor, AT(share.listen_fd),
+     "or a launcher's socket; exits when its guest leaves", NOT_IN_FILE},
+    {"directory", "DIR", read_text, AT(share.directory),
+     "the path by which libvirt or Proxmox asks for this share", IS_PATH | NO_DEFAULT},
     {"socket-group", "GROUP", read_group, AT(share.socket_group), "lets this group use the socket"},
     {"tag", "TAG", read_tag, AT(share.tag), "offered to a VMM that asks; QEMU uses its own tag="},
     {"readonly", NULL, read_flag, AT(share.stack.readonly), "refuses every change"},
@@ -287,6 +293,10 @@ static const struct option_kind {
     {"negative-timeout", "SECONDS", read_seconds, AT(share.session.negative_timeout),
      "how long it trusts that a name is absent"},
     {"local-locks", NULL, read_flag, AT(share.session.local_locks), "keeps locks inside the guest"},
+    {"no-xattr", NULL, read_flag, AT(share.session.no_xattrs), "hides extended attributes"},
+    {"no-flock", NULL, read_flag, AT(share.session.local_flock), NULL, NOT_IN_FILE},
+    {"no-posix-lock", NULL, read_flag, AT(share.session.local_fcntl), NULL, NOT_IN_FILE},
+    {"needs-locks", "FLAG", read_text, AT(share.session.needs_locks), NULL, NOT_IN_FILE},
     {"nas-timeout", "SECONDS", read_seconds, AT(share.stack.nas_timeout),
      "gives EIO after so long an outage (0: never)"},
     {"write-pool", "SIZE", read_write_pool, AT(share.stack.write_pool),
@@ -329,6 +339,7 @@ static const struct option_kind {
      "a directory for shares that are added later", IS_PATH | REPEATS},
     {"sandbox", "MODE", read_sandbox, AT(sandbox), "full, strict or none (full)"},
     {"log-level", "LEVEL", read_log_level, AT(log_level), "error, warn, info or debug (info)"},
+    {"syslog", NULL, read_flag, AT(syslog), "logs there, and only errors to stderr"},
     {"ready-fd", "FD", read_descriptor, AT(ready_fd), NULL, NOT_IN_FILE},
 };
 
@@ -407,6 +418,17 @@ bool option_repeats(const char *key)
     return kind && (kind->traits & REPEATS);
 }
 
+bool option_exists(const char *key)
+{
+    return find_kind(key, strlen(key));
+}
+
+bool option_takes_value(const char *key)
+{
+    const struct option_kind *kind = find_kind(key, strlen(key));
+    return kind && kind->value;
+}
+
 int options_set_words(struct options *options, enum option_scope scope, char *const *words,
                       const char *directory, struct error *error)
 {
@@ -443,6 +465,7 @@ void options_init(struct options *options)
         .log_level = LOG_LEVEL_INFO,
         .ready_fd = -1,
         .share.socket_group = NO_GROUP,
+        .share.listen_fd = -1,
         .share.fuse_fd = -1,
         .share.session =
             {
@@ -467,6 +490,7 @@ void options_begin_share(const struct options *daemon, struct options *draft)
     if (daemon->config_path)
         draft->share = daemon->share;
     draft->share.strings = (struct words){0};
+    draft->control_path = daemon->control_path;
 }
 
 static void set_cache_times(struct session_options *session)
@@ -479,6 +503,33 @@ static void set_cache_times(struct session_options *session)
     if (session->negative_timeout == UNSET)
         session->negative_timeout =
             session->cache == GUEST_CACHE_ALWAYS ? session->attr_timeout : 0;
+}
+
+int options_for_guest(const struct share_options *share, const struct words *words,
+                      struct options *draft, struct error *error)
+{
+    struct session_options *session = &draft->share.session;
+
+    *session = share->session;
+    session->attr_timeout = session->negative_timeout = UNSET;
+    int result = words->count ? options_set_words(draft, SCOPE_ALL, words->at, NULL, error) : 0;
+    if (session->cache == share->session.cache && session->attr_timeout == UNSET)
+        session->attr_timeout = share->session.attr_timeout;
+    if (session->cache == share->session.cache && session->negative_timeout == UNSET)
+        session->negative_timeout = share->session.negative_timeout;
+    set_cache_times(session);
+    return result;
+}
+
+/* A share that launchers ask for by its directory gets a socket beside the control socket. */
+static void choose_socket(struct options *draft, const char *name)
+{
+    struct share_options *share = &draft->share;
+    if (share->socket_path || share->listen_fd >= 0 || !share->directory || !draft->control_path)
+        return;
+    AUTO_FREE char *control = must_strdup(draft->control_path);
+    words_printf(&share->strings, "%s/%s.sock", dirname(control), name);
+    share->socket_path = share->strings.at[share->strings.count - 1];
 }
 
 static bool is_share_name(const char *name)
@@ -516,7 +567,8 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
                          "'%.100s' cannot name a share; use up to %d letters, digits, dots, dashes "
                          "and underscores, starting with a letter or digit",
                          name, SHARE_NAME_MAX);
-    if (!share->source_text || (!share->socket_path && share->fuse_fd < 0))
+    choose_socket(draft, name);
+    if (!share->source_text || (!share->socket_path && share->fuse_fd < 0 && share->listen_fd < 0))
         return error_set(error, -EINVAL, "share %s needs a %s", name,
                          share->source_text ? "socket-path" : "source");
     int result = source_parse(share->source_text, &share->source, error)

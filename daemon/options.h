@@ -16,7 +16,9 @@ struct share_options {
     const char *source_text;
     struct source source;
     const char *socket_path; /* or else: */
+    int listen_fd;           /* a launcher's socket, or: */
     int fuse_fd;             /* a mounted /dev/fuse */
+    const char *directory;   /* what libvirt and Proxmox call the share */
     gid_t socket_group;
     const char *tag;
     struct stack_options stack;
@@ -55,6 +57,7 @@ struct options {
     struct words allowed_paths;
     enum sandbox_mode sandbox;
     enum log_level log_level;
+    bool syslog;
     int ready_fd;
 };
 
@@ -78,6 +81,12 @@ int options_set_words(struct options *options, enum option_scope scope, char *co
 int options_set_key(struct options *options, enum option_scope scope, const char *key,
                     const char *value, const char *directory, struct error *error);
 bool option_repeats(const char *key);
+bool option_exists(const char *key);
+bool option_takes_value(const char *key);
+
+/* Gives `draft`, which is new, the session options of `share` as `words` change them. */
+int options_for_guest(const struct share_options *share, const struct words *words,
+                      struct options *draft, struct error *error);
 
 /* Starts `draft` from the daemon's defaults. Set options on it, finish it, then free it. */
 void options_begin_share(const struct options *daemon, struct options *draft);

@@ -15,9 +15,9 @@ static void announce(const struct share *share)
 {
     const struct share_options *options = share->options;
 
-    if (options->socket_path)
+    if (options->fuse_fd < 0)
         log_info("serving %s (%s) on %s", options->source_text, share->fs->protocol,
-                 options->socket_path);
+                 options->socket_path ?: "the launcher's socket");
     if (!(share->fs->features & FS_HAS_LOCKS) && !options->session.local_locks)
         log_warn("%s: over %s locks stay inside the guest, and other clients do not see them; use "
                  "NFSv4.1 or later, or accept that with --local-locks",
@@ -63,7 +63,7 @@ static void keep_trying(void *arg)
     }
 }
 
-static void host_mount_ended(void *arg)
+static void front_end_ended(void *arg)
 {
     struct share *share = arg;
     share->unmounted(share);
@@ -72,9 +72,10 @@ static void host_mount_ended(void *arg)
 static int start_front_end(struct share *share, struct error *error)
 {
     const struct share_options *options = share->options;
-    if (options->socket_path)
-        return vhost_serve(options, share->session, &share->front_end, error);
-    return host_mount_serve(options->fuse_fd, share->session, host_mount_ended, share,
+    if (options->fuse_fd < 0)
+        return vhost_serve(options, share->session, front_end_ended, share, &share->front_end,
+                           error);
+    return host_mount_serve(options->fuse_fd, share->session, front_end_ended, share,
                             &share->front_end, error);
 }
 

@@ -7,7 +7,7 @@
 
 struct share {
     const struct share_options *options;
-    void (*unmounted)(struct share *share); /* a host mount has ended */
+    void (*unmounted)(struct share *share); /* a host mount, or a launcher's guest, has ended */
 
     struct health health;
     struct fs *fs; /* NULL until the source has been reached */

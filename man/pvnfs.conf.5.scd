@@ -19,8 +19,8 @@ order of name. *pvnfsd --check-config* reads them and lists the shares.
 	Options on the command line win.
 
 *[share* _NAME_*]*
-	One share, which needs *source* and *socket-path*. _NAME_ is up to 40
-	letters, digits, dots, dashes and underscores. There may be 256.
+	One share, which needs *source*, and *socket-path* or *directory*. _NAME_ is
+	up to 40 letters, digits, dots, dashes and underscores. There may be 256.
 
 # SYNTAX
 

@@ -44,6 +44,14 @@ A _SIZE_ takes the suffixes K, M, G and T.
 *--shared-dir* _SOURCE_
 	What to serve.
 
+*--fd* _FD_
+	In place of *--socket-path*: a listening socket from a launcher. The daemon
+	serves one guest on it, and exits when that has left.
+
+*--directory* _DIR_
+	The path by which libvirt or Proxmox asks for this share; see *LAUNCHERS*.
+	With it, *--socket-path* defaults to _NAME.sock_ beside the control socket.
+
 *--socket-group* _GROUP_
 	Lets this group use the socket.
 
@@ -68,6 +76,9 @@ A _SIZE_ takes the suffixes K, M, G and T.
 
 *--local-locks*
 	Keeps locks inside the guest, where other clients do not see them.
+
+*--no-xattr*
+	Hides extended attributes from the guest.
 
 *--nas-timeout* _SECONDS_
 	Gives EIO after so long an outage. The default, 0, waits for ever.
@@ -170,6 +181,9 @@ A _SIZE_ takes the suffixes K, M, G and T.
 *--log-level* *error*|*warn*|*info*|*debug*
 	The default is *info*.
 
+*--syslog*
+	Logs there, and only errors to stderr.
+
 ## The host's cache
 
 *--cache-dir* _DIR_
@@ -194,6 +208,53 @@ A _SIZE_ takes the suffixes K, M, G and T.
 
 *--cache-discard-log* _SHARE_
 	Throws away the write-back log of this share, and the synced writes in it.
+
+# LAUNCHERS
+
+libvirt and Proxmox can start *pvnfsd* in place of virtiofsd. If the directory
+that they name is some share's *directory*, the new process hands its guest to
+the running daemon, or fails; it never serves that placeholder. Any other
+directory it serves itself.
+
+*--print-capabilities* prints what libvirt asks of a vhost-user program. These
+flags of virtiofsd are taken as *--*_name_ and as *-o* _name_:
+
+*source*, *socket*, *timeout*, *debug*, *-d*
+	As *--shared-dir*, *--socket-path*, *--attr-timeout* and *--log-level debug*.
+
+*cache=none*, *cache=metadata*
+	As *--cache never*; the second with *--attr-timeout* of a day.
+
+*sandbox=chroot*, *sandbox=namespace*
+	As *--sandbox full*.
+
+*xattr*, *no_xattr*
+	Extended attributes are served if the source has them, or are hidden.
+
+*flock*, *posix_lock*, *no_flock*, *no_posix_lock*
+	That kind of lock is taken at the source, or stays in the guest. The first
+	two are refused over NFSv3.
+
+*announce-submounts*, *allow-direct-io*, *allow-mmap*, *killpriv-v2*, *readdirplus*, *-f*
+	Change nothing: inode numbers are always unique, and the rest is always so.
+
+*thread-pool-size*, *rlimit-nofile*, *inode-file-handles=prefer*|*never*
+	Change nothing: there is no thread for a request, and no descriptor for an
+	inode.
+
+*--uid-map* and *--gid-map* take virtiofsd's form too. Other flags, such as
+*--posix-acl* and *--writeback*, are refused by name. For a guest that is handed
+over, flags about caching, locks and extended attributes override the share's
+options, and those that need another share, such as *--uid-map*, are refused.
+
+# ENVIRONMENT
+
+*PVNFS_CONFIG*, *PVNFS_CONTROL*
+	Where a launched *pvnfsd* looks for the running daemon's configuration file
+	and control socket, if they are not in the usual places.
+
+*NOTIFY_SOCKET*
+	Gets *READY=1* once every socket listens; see *sd_notify*(3).
 
 # SIGNALS
 

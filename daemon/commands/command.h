@@ -15,6 +15,7 @@ struct command {
     json_t *reply;      /* an object for the handler to fill */
     struct error error; /* sent instead, if the handler returns a negative errno */
     bool wrong_usage;   /* that error lies in what the user typed */
+    int descriptor;     /* came with the request, or -1; closed unless the handler leaves -1 */
 
     /* These serve command_progress and command_cancelled. */
     int socket;
@@ -27,6 +28,9 @@ typedef YIELDS int command_handler(struct command *command);
 command_handler handle_status, handle_share_add, handle_share_remove;
 command_handler handle_cache_status, handle_cache_warm, handle_cache_flush, handle_cache_drop,
     handle_cache_check;
+
+/* Takes over the guest of a pvnfsd that libvirt or Proxmox started. */
+command_handler handle_share_attach;
 
 /* Runs the command that the request names. */
 command_handler command_dispatch;

@@ -185,6 +185,8 @@ int handle_status(struct command *command)
             "{ss so so sb}", "name", options->name, "source", control_text(options->source_text),
             "socket_path", options->socket_path ? control_text(options->socket_path) : json_null(),
             "readonly", options->stack.readonly);
+        json_object_set_new(inquiry->entry, "directory",
+                            options->directory ? control_text(options->directory) : json_null());
         json_array_append_new(shares, inquiry->entry);
         coro_group_spawn(&inquiries, inquire, inquiry);
     }

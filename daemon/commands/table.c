@@ -11,6 +11,10 @@ static const struct {
     {"cache warm", handle_cache_warm}, {"cache flush", handle_cache_flush},
     {"cache drop", handle_cache_drop}, {"cache check", handle_cache_check},
     {"share add", handle_share_add},   {"share remove", handle_share_remove},
+    {"share attach", handle_share_attach},
+    {"status", handle_status},
+    {"share add", handle_share_add},
+    {"share remove", handle_share_remove},
 };
 
 int command_dispatch(struct command *command)

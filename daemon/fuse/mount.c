@@ -58,8 +58,31 @@ static uint64_t offered_features(const struct session *session)
     if (session->options.attr_timeout)
         features |= FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO;
     if (serves_locks(session))
-        features |= FUSE_POSIX_LOCKS | FUSE_FLOCK_LOCKS;
+        features |= (session->options.local_fcntl ? 0 : FUSE_POSIX_LOCKS) |
+                    (session->options.local_flock ? 0 : FUSE_FLOCK_LOCKS);
     return features;
+}
+
+int session_check_terms(const struct session_options *terms, const struct fs *fs,
+                        struct error *error)
+{
+    if (!terms->needs_locks || ((fs->features & FS_HAS_LOCKS) && !terms->local_locks))
+        return 0;
+    return error_set(error, -EINVAL, "cannot honour -o %s: %s %s locks stay inside the guest",
+                     terms->needs_locks, terms->local_locks ? "with" : "over",
+                     terms->local_locks ? "local-locks" : fs->protocol);
+}
+
+void session_set_terms(struct session *session, const struct session_options *terms)
+{
+    struct session_options *options = &session->options;
+    options->cache = terms->cache;
+    options->attr_timeout = terms->attr_timeout;
+    options->negative_timeout = terms->negative_timeout;
+    options->local_locks = terms->local_locks;
+    options->local_flock = terms->local_flock;
+    options->local_fcntl = terms->local_fcntl;
+    options->no_xattrs = terms->no_xattrs;
 }
 
 int serve_init(struct request *request)

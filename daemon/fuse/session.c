@@ -204,6 +204,8 @@ int session_attach(struct session *session, struct fs *fs, struct error *error)
     struct fs_cred cred;
     struct fs_entry root;
 
+    if (session_check_terms(&session->options, fs, error) < 0)
+        return -EINVAL;
     fs_cred_of_process(&cred);
     int result = fs->ops->root(fs, &cred, &root);
     if (result < 0)

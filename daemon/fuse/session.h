@@ -31,7 +31,10 @@ struct session_options {
     uint64_t attr_timeout;     /* for attributes and names */
     uint64_t negative_timeout; /* for names that were not found */
     uint32_t max_inodes, max_open_files;
-    bool local_locks; /* leave locks to the guest's kernel */
+    bool local_locks;              /* leave locks to the guest's kernel */
+    bool local_flock, local_fcntl; /* or only one kind */
+    const char *needs_locks; /* a launcher's flag that asks for locks at the source, or NULL */
+    bool no_xattrs;
     struct rate_limits limits;
 };
 
@@ -84,6 +87,13 @@ YIELDS int session_attach(struct session *session, struct fs *fs, struct error *
  */
 YIELDS void session_serve(struct session *session, struct request *request,
                           struct fuse_out_header *reply);
+
+/* Whether the share's locks are all that a launcher's flags ask for. */
+int session_check_terms(const struct session_options *terms, const struct fs *fs,
+                        struct error *error);
+
+/* Takes what `terms` says of caching, locks and extended attributes, for the next guest. */
+void session_set_terms(struct session *session, const struct session_options *terms);
 
 /* The guest is gone. Its files are closed and its locks released as soon as its requests end. */
 void session_reset(struct session *session);

@@ -134,6 +134,7 @@ void throttle_take_turn(struct throttle *throttle, size_t bytes)
     list_append(&throttle->queue, &turn.link);
     while (!list_empty(&turn.link))
         coro_park("its turn among the shares");
+    list_remove(&turn.link); /* or GCC takes it to dangle */
 }
 
 void throttle_end_turn(struct throttle *throttle, size_t bytes)

@@ -8,7 +8,7 @@
 
 static bool supported(const struct request *request)
 {
-    return request->session->fs->features & FS_HAS_XATTRS;
+    return (request->session->fs->features & FS_HAS_XATTRS) && !request->session->options.no_xattrs;
 }
 
 static int reply_with_value(struct request *request, const char *value, int length)

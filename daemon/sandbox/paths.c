@@ -129,6 +129,8 @@ static void choose_grants(struct sandbox *sandbox, const struct config *config)
         const struct share_options *share = config->shares[i];
         if (share->socket_path)
             grant_parent(sandbox, share->socket_path, MAKE_SOCKETS);
+        if (share->directory)
+            grant_parent(sandbox, share->directory, RIGHT(MAKE_DIR));
         if (share->source.kind == SOURCE_LOCAL)
             grant(sandbox, share->source.directory, rights_to_source(share));
     }

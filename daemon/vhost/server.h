@@ -5,5 +5,6 @@
 #include "daemon/options.h"
 
 /* `options` and `session` outlive the front end. */
+/* A launcher's socket (--fd) serves one guest, and `ended` is called when that has left. */
 int vhost_serve(const struct share_options *options, struct session *session,
-                struct front_end **out, struct error *error);
+                void (*ended)(void *arg), void *arg, struct front_end **out, struct error *error);

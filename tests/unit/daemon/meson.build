@@ -1,2 +1,3 @@
 test('tables', executable('test_tables', 'test_tables.c', dependencies: [session, cmocka]))
 test('sandbox', executable('test_sandbox', 'test_sandbox.c', dependencies: [sandbox, core, cmocka]))
+test('throttle', executable('test_throttle', 'test_throttle.c', dependencies: [session, cmocka]))
