@@ -132,9 +132,9 @@ void throttle_take_turn(struct throttle *throttle, size_t bytes)
     }
     throttle->queued += turn.units;
     list_append(&throttle->queue, &turn.link);
-    while (!list_empty(&turn.link))
+    do
         coro_park("its turn among the shares");
-    list_remove(&turn.link); /* or GCC takes it to dangle */
+    while (!list_empty(&turn.link));
 }
 
 void throttle_end_turn(struct throttle *throttle, size_t bytes)
