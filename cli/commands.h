@@ -5,6 +5,8 @@ int command_check(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_mount(int argc, char **argv);
+int command_top(int argc, char **argv);
+int command_metrics(int argc, char **argv);
 int command_share(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cache(int argc, char **argv);

@@ -49,6 +49,27 @@ bool control_take_switch(struct control_arguments *arguments, const char *name)
     return found;
 }
 
+char *control_take_value(struct control_arguments *arguments, const char *name)
+{
+    struct words others = {0};
+    const char *value = NULL;
+    size_t length = strlen(name);
+
+    for (size_t i = 0; i < arguments->rest.count; i++) {
+        const char *word = arguments->rest.at[i];
+        if (!strcmp(word, name))
+            value = arguments->rest.at[++i] ?: "";
+        else if (!strncmp(word, name, length) && word[length] == '=')
+            value = word + length + 1;
+        else
+            words_add(&others, word);
+    }
+    char *copy = value ? must_strdup(value) : NULL;
+    words_free(&arguments->rest);
+    arguments->rest = others;
+    return copy;
+}
+
 bool control_expect(const struct control_arguments *arguments, size_t least, size_t most,
                     const char *command)
 {

@@ -22,6 +22,9 @@ bool control_parse(int argc, char **argv, struct control_arguments *out);
 /* Removes a switch such as "--force" from `rest`, and says whether it was there. */
 bool control_take_switch(struct control_arguments *arguments, const char *name);
 
+/* The same for "--name VALUE". NULL if absent, and empty if its value is. The caller frees it. */
+char *control_take_value(struct control_arguments *arguments, const char *name);
+
 /* Returns false, with the reason logged, unless `rest` is from `least` to `most` plain words. */
 bool control_expect(const struct control_arguments *arguments, size_t least, size_t most,
                     const char *command);

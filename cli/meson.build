@@ -4,6 +4,10 @@ cli_deps = [stack, jansson]
 cli_sources += files('mount.c', 'share.c', 'status.c')
 cli_deps += dependency('fuse3')
 
+cli_sources += files('metrics.c', 'metrics_text.c', 'share_kernel.c', 'share_show.c', 'survey.c',
+  'top.c')
+cli_deps += [guest_driver, dependency('libmicrohttpd')]
+
 cli_sources += files('cache.c')
 
 cli_sources += files('check.c', 'check_probe.c')

@@ -1,6 +1,7 @@
 /* `pvnfs share`: the shares of a running daemon. */
+#include "cli/share.h"
+
 #include "cli/commands.h"
-#include "cli/control_client.h"
 #include "cli/report.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -14,10 +15,16 @@ static const char usage[] =
     "Usage: pvnfs share add NAME SOURCE --socket-path SOCK [SHARE OPTION...]\n"
     "       pvnfs share remove NAME [--force]\n"
     "       pvnfs share list [--json]\n"
+    "       pvnfs share show NAME [--tag TAG] [--format qemu|libvirt|launched]\n"
+    "       pvnfs share kernel NAME DIR\n"
     "\n"
     "Changes what a running daemon serves; its configuration file stays as it is. 'add' returns\n"
     "once the source has been reached, and takes the share options of 'pvnfsd --help'. 'remove'\n"
     "makes pending writes stable, and deletes no file.\n"
+    "\n"
+    "'show' prints the QEMU arguments and libvirt XML for a share. 'kernel' copies its vmlinuz "
+    "and\n"
+    "initrd.img to DIR, for a guest whose root it is.\n"
     "\n" CONTROL_USAGE
     "  --force         remove a share that a guest is using, which then hangs\n" JSON_USAGE;
 
@@ -83,6 +90,24 @@ static int list(struct control_arguments *arguments)
     return finish_report(status);
 }
 
+int share_look_up(const struct control_arguments *arguments, json_t **share)
+{
+    const char *name = arguments->rest.at[1];
+    json_t *reply;
+
+    int status =
+        control_call(arguments->socket, json_pack("{ss ss}", "command", "status", "share", name),
+                     10 * SECOND, &reply);
+    *share = json_incref(json_array_get(json_object_get(reply, "shares"), 0));
+    json_decref(reply);
+    if (status || *text_of(*share, "socket_path"))
+        return status;
+    log_error("share %s has no socket of its own", name);
+    json_decref(*share);
+    *share = NULL;
+    return EXIT_FAILURE;
+}
+
 static int run(struct control_arguments *arguments)
 {
     const char *verb = arguments->rest.count ? arguments->rest.at[0] : "";
@@ -95,7 +120,11 @@ static int run(struct control_arguments *arguments)
         return remove_share(arguments);
     if (!strcmp(verb, "list"))
         return list(arguments);
-    log_error("give add, remove or list; see 'pvnfs share --help'");
+    if (!strcmp(verb, "show"))
+        return share_show(arguments);
+    if (!strcmp(verb, "kernel"))
+        return share_kernel(arguments);
+    log_error("give add, remove, list, show or kernel; see 'pvnfs share --help'");
     return EXIT_USAGE;
 }
 

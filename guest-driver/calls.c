@@ -75,6 +75,18 @@ int virtiofs_forget(struct virtiofs *fs, uint64_t node, uint64_t count)
     return virtiofs_call(fs, FUSE_FORGET, node, &in, sizeof(in), NULL, 0);
 }
 
+int virtiofs_readlink(struct virtiofs *fs, uint64_t node, char *target, size_t size)
+{
+    begin(fs, FUSE_READLINK, node, NULL, 0)->data_out =
+        (struct iovec){fs->call_data, MIN(size - 1, fs->max_io)};
+    ssize_t length = transact(fs);
+    if (length < 0)
+        return (int)length;
+    memcpy(target, fs->call_data, (size_t)length);
+    target[length] = '\0';
+    return 0;
+}
+
 int virtiofs_mkdir(struct virtiofs *fs, uint64_t dir, const char *name, uint32_t mode,
                    struct fuse_entry_out *out)
 {

@@ -78,6 +78,8 @@ int virtiofs_call(struct virtiofs *fs, uint32_t opcode, uint64_t node, const voi
 int virtiofs_lookup(struct virtiofs *fs, uint64_t dir, const char *name,
                     struct fuse_entry_out *out);
 int virtiofs_forget(struct virtiofs *fs, uint64_t node, uint64_t count);
+/* Ends `target` with a NUL. */
+int virtiofs_readlink(struct virtiofs *fs, uint64_t node, char *target, size_t size);
 int virtiofs_mkdir(struct virtiofs *fs, uint64_t dir, const char *name, uint32_t mode,
                    struct fuse_entry_out *out);
 int virtiofs_unlink(struct virtiofs *fs, uint64_t dir, const char *name);

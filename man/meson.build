@@ -5,11 +5,13 @@ pages = [
   'pvnfs-bench.1',
   'pvnfs-cache.1',
   'pvnfs-check.1',
+  'pvnfs-metrics.1',
   'pvnfs-mount.1',
   'pvnfs-run.1',
   'pvnfs-share.1',
   'pvnfs-stats.1',
   'pvnfs-status.1',
+  'pvnfs-top.1',
   'pvnfs.conf.5',
   'pvnfsd.1',
 ]

@@ -8,7 +8,9 @@ pvnfs-share - add, remove and list a running daemon's shares
 
 *pvnfs share add* _NAME_ _SOURCE_ *--socket-path* _SOCK_ [_SHARE OPTION_...]++
 *pvnfs share remove* _NAME_ [*--force*]++
-*pvnfs share list* [*--json*]
+*pvnfs share list* [*--json*]++
+*pvnfs share show* _NAME_ [*--tag* _TAG_] [*--format* _FORMAT_]++
+*pvnfs share kernel* _NAME_ _DIR_
 
 # DESCRIPTION
 
@@ -24,7 +26,22 @@ Changes what a running daemon serves. Its configuration file stays as it is.
 *list*
 	Prints each share's name, state, source and socket.
 
+*show*
+	Prints the QEMU arguments and the libvirt XML for the share.
+
+*kernel*
+	Copies _vmlinuz_ and _initrd.img_, of up to 1 GiB each, from the share's top
+	or its _boot_ to _DIR_, for a guest whose root is the share. Symlinks stay
+	inside the share. No guest may be using it. The copies have mode 0600.
+
 # OPTIONS
+
+*--tag* _TAG_
+	The name that the guest mounts (_NAME_).
+
+*--format* *qemu*|*libvirt*|*launched*
+	Print only QEMU's arguments, or only libvirt's *<filesystem>*: with the
+	share's socket, or with its *directory* for libvirt to launch *pvnfsd*(1).
 
 *--force*
 	Remove a share that a guest is using, which then hangs.

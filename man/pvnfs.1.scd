@@ -27,10 +27,16 @@ takes *--help*.
 	Mount a source on the host.
 
 *pvnfs-share*(1)
-	Add, remove and list a running daemon's shares.
+	Add, remove and list a running daemon's shares, and set guests up on them.
 
 *pvnfs-status*(1)
 	Show each share's state and waiting requests.
+
+*pvnfs-top*(1)
+	Watch what each share is doing.
+
+*pvnfs-metrics*(1)
+	Give the counters to Prometheus.
 
 *pvnfs-stats*(1)
 	Show each share's counters.

@@ -15,8 +15,9 @@
 #define CONTROL_REQUEST_MAX 32768
 
 /*
- * A status request with "histogram": true adds "latency" to each share: "count", "sum_ns", and
- * "below", which counts the requests that took less than each of these bounds, from 1 us to 69 s.
+ * A status request with "metrics": true adds "cache", if there is one, and "latency" to each share:
+ * "count", "sum_ns", and "below", which counts the requests that took less than each of these
+ * bounds, from 1 us to 69 s.
  */
 #define CONTROL_LATENCY_BOUNDS 105
 #define CONTROL_BOUNDS_IN_OCTAVE 4

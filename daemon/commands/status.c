@@ -164,11 +164,24 @@ static void inquire(void *arg)
     }
 }
 
+static void add_store(json_t *reply, struct store *store)
+{
+    json_t *cache = add_object(reply, "cache");
+    struct store_status status;
+
+    store_status(store, &status);
+    set_count(cache, "size_bytes", status.size);
+    set_count(cache, "used_bytes", status.used);
+    set_count(cache, "deduplicated_bytes", status.deduplicated);
+    json_object_set_new(cache, "failed", json_boolean(*status.failure.text));
+}
+
 int handle_status(struct command *command)
 {
     const char *name = json_string_value(json_object_get(command->request, "share"));
     const struct served_share *only =
         name ? daemon_find_share(command->daemon, name, &command->error) : NULL;
+    bool for_metrics = json_is_true(json_object_get(command->request, "metrics"));
     struct coro_group inquiries = {0};
 
     if (name && !only)
@@ -180,7 +193,7 @@ int handle_status(struct command *command)
             continue;
         struct inquiry *inquiry = must_calloc(1, sizeof(*inquiry));
         inquiry->daemon = command->daemon;
-        inquiry->with_histogram = json_is_true(json_object_get(command->request, "histogram"));
+        inquiry->with_histogram = for_metrics;
         inquiry->entry = json_pack(
             "{ss so so sb}", "name", options->name, "source", control_text(options->source_text),
             "socket_path", options->socket_path ? control_text(options->socket_path) : json_null(),
@@ -192,5 +205,7 @@ int handle_status(struct command *command)
     }
     coro_group_wait(&inquiries, "workers to answer");
     json_object_set_new(command->reply, "shares", shares);
+    if (for_metrics && command->daemon->store)
+        add_store(command->reply, command->daemon->store);
     return 0;
 }
