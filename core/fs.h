@@ -156,6 +156,8 @@ enum fs_feature {
     FS_LACKS_POSIX_NAMES = 1 << 6,
     /* Times are in steps of 100 ns, and ctime may be no more than a copy of mtime. */
     FS_LACKS_POSIX_TIMES = 1 << 7,
+
+    FS_HAS_NO_OTHER_CLIENT = 1 << 12, /* so locks that stay in the guest are enough */
 };
 
 /*

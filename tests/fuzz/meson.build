@@ -13,6 +13,7 @@ fuzz_targets += {'nfs4': [proto]}
 fuzz_targets += {'nfs3': [proto]}
 
 fuzz_targets += {'smb': [backend]}
+fuzz_targets += {'journal': [snapshot]}
 
 fuzzers = []
 foreach name, dependencies : fuzz_targets

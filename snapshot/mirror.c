@@ -1,0 +1,415 @@
+#include "snapshot/mirror.h"
+
+#include "snapshot/view.h"
+
+#include <fcntl.h>
+
+#define HOLE_SIZE (4 * KIB)
+
+/* The copy of a file that has more names to come. */
+struct copied {
+    struct hash_link link;
+    uint64_t fsid, fileid;
+    struct held held;
+};
+
+bool same_time(struct timespec one, struct timespec another)
+{
+    return one.tv_sec == another.tv_sec && one.tv_nsec == another.tv_nsec;
+}
+
+static YIELDS int open_held(struct plain *out, const struct held *held, unsigned access)
+{
+    return plain_open(out, held->fs, &held->entry.handle, access);
+}
+
+/* Finds the next stretch of data. Where holes cannot be seen, that is all the rest. */
+static YIELDS int next_data(const struct plain *file, uint64_t size, uint64_t *start, uint64_t *end)
+{
+    int64_t data =
+        size > FS_IO_MAX ? seek_within(file->fs, file->file, size, *start, SEEK_DATA) : -EOPNOTSUPP;
+    *end = size;
+    if (data < 0)
+        return data == -EOPNOTSUPP ? 0 : (int)data;
+    *start = MIN((uint64_t)data, size);
+    int64_t hole = seek_within(file->fs, file->file, size, *start, SEEK_HOLE);
+    if (hole > data)
+        *end = (uint64_t)hole;
+    return (int)MIN(hole, 0);
+}
+
+int contents_differ(const struct held *one, const struct held *another)
+{
+    PLAIN(a);
+    PLAIN(b);
+    AUTO_FREE uint8_t *bytes = must_realloc(NULL, 2 * FS_IO_MAX);
+    uint64_t size = one->entry.attr.size, end;
+    int result = open_held(&a, one, FS_READ) ?: open_held(&b, another, FS_READ);
+    for (uint64_t at = 0; result == 0 && at < size; at += FS_IO_MAX) {
+        uint64_t in_a = at, in_b = at;
+        result = next_data(&a, size, &in_a, &end) ?: next_data(&b, size, &in_b, &end);
+        at = MIN(in_a, in_b);
+        ssize_t got = result ?: plain_read(&a, bytes, FS_IO_MAX, at);
+        ssize_t also = got < 0 ? got : plain_read(&b, bytes + FS_IO_MAX, FS_IO_MAX, at);
+        result =
+            also < 0 ? (int)also : got != also || memcmp(bytes, bytes + FS_IO_MAX, (size_t)got);
+    }
+    return result;
+}
+
+static YIELDS int read_facts(struct facts *facts, const struct held *held)
+{
+    facts->attr = held->entry.attr;
+    return facts_read(facts, held->fs, &held->entry.handle);
+}
+
+static bool has_xattr(const struct facts *facts, const struct xattr *wanted)
+{
+    struct xattr found;
+    return xattrs_find(&facts->xattrs, wanted->name, &found) && found.size == wanted->size &&
+           !memcmp(found.value, wanted->value, found.size);
+}
+
+int details_differ(const struct held *one, const struct held *another)
+{
+    FACTS(a);
+    FACTS(b);
+    struct xattr xattr;
+    int result = read_facts(&a, one) ?: read_facts(&b, another);
+    if (result < 0 || a.xattrs.size != b.xattrs.size || a.target.size != b.target.size)
+        return result ?: 1;
+    for (size_t at = 0; xattrs_next(&a.xattrs, &at, &xattr);) {
+        if (!has_xattr(&b, &xattr))
+            return 1;
+    }
+    return a.target.size && memcmp(a.target.bytes, b.target.bytes, a.target.size);
+}
+
+static YIELDS int mirror_xattrs(const struct held *from, const struct held *to)
+{
+    FACTS(wanted);
+    FACTS(present);
+    struct xattr xattr, other;
+    const struct fs_handle *handle = &to->entry.handle;
+    int result = read_facts(&wanted, from) ?: read_facts(&present, to);
+    for (size_t at = 0; result == 0 && xattrs_next(&present.xattrs, &at, &xattr);) {
+        /* Some, such as an SELinux label, every object must have. */
+        if (!xattrs_find(&wanted.xattrs, xattr.name, &other))
+            result = CALL(to->fs, removexattr, &keeper, handle, xattr.name);
+        result = result == -EACCES && !strncmp(xattr.name, "security.", 9) ? 0 : result;
+    }
+    for (size_t at = 0; result == 0 && xattrs_next(&wanted.xattrs, &at, &xattr);) {
+        if (!has_xattr(&present, &xattr))
+            result =
+                CALL(to->fs, setxattr, &keeper, handle, xattr.name, xattr.value, xattr.size, 0);
+    }
+    return result;
+}
+
+/* A new owner clears set-ID bits and capabilities, so that goes first. */
+int mirror_attrs(const struct held *from, struct held *to)
+{
+    const struct fs_attr *wanted = &from->entry.attr;
+    const struct fs_handle *handle = &to->entry.handle;
+    struct fs_attr *has = &to->entry.attr;
+    struct fs_change change = {FS_SET_UID | FS_SET_GID,
+                               wanted->mode & ALLPERMS,
+                               wanted->uid,
+                               wanted->gid,
+                               .atime = wanted->atime,
+                               wanted->mtime};
+
+    int result = CALL(to->fs, getattr, &keeper, handle, NULL, has);
+    if (result == 0 && (has->uid != wanted->uid || has->gid != wanted->gid)) {
+        result = CALL(to->fs, setattr, &keeper, handle, NULL, &change, has);
+        /* Where all callers are one user, that user owns whatever is made. */
+        result = result == -EPERM ? CALL(to->fs, getattr, &keeper, handle, NULL, has) : result;
+    }
+    if (result == 0 && ((from->fs->features | to->fs->features) & FS_HAS_XATTRS)) {
+        result = mirror_xattrs(from, to);
+        result = result ?: CALL(to->fs, getattr, &keeper, handle, NULL, has);
+    }
+    change.set = has->mode != wanted->mode && !S_ISLNK(has->mode) ? FS_SET_MODE : 0;
+    change.set |= same_time(has->mtime, wanted->mtime) ? 0 : FS_SET_ATIME | FS_SET_MTIME;
+    return result ?: change.set ? CALL(to->fs, setattr, &keeper, handle, NULL, &change, has) : 0;
+}
+
+/* Into a part of the copy that is a hole. */
+static YIELDS int write_sparsely(const struct plain *to, const uint8_t *bytes, size_t size,
+                                 uint64_t offset)
+{
+    int result = 0;
+    for (size_t at = 0, start = 0; at < size && result == 0; at += HOLE_SIZE) {
+        size_t end = MIN(at + HOLE_SIZE, size);
+        bool zero = all_zero(bytes + at, end - at);
+        if (zero || end == size)
+            result = plain_write(to, bytes + start, (zero ? at : end) - start, offset + start, 0);
+        start = zero ? end : start;
+    }
+    return result;
+}
+
+static YIELDS int copy_stretch(const struct plain *from, const struct plain *to, uint64_t at,
+                               uint64_t end, bool at_server)
+{
+    while (at_server && at < end) {
+        int64_t copied = CALL(to->fs, copy, from->file, at, to->file, at, end - at);
+        if (is_full(copied))
+            return (int)copied;
+        at_server = copied > 0;
+        at += (uint64_t)MAX(copied, 0);
+    }
+    AUTO_FREE uint8_t *bytes = must_realloc(NULL, MIN(end - MIN(at, end), FS_IO_MAX) + 1);
+    for (ssize_t got; at < end; at += (uint64_t)got) {
+        got = plain_read(from, bytes, MIN(end - at, FS_IO_MAX), at);
+        int result = got <= 0 ? (int)got : write_sparsely(to, bytes, (size_t)got, at);
+        if (result < 0 || !got)
+            return result;
+    }
+    return 0;
+}
+
+static YIELDS int copy_data(const struct held *original, const struct plain *to, uint64_t size,
+                            bool at_server)
+{
+    PLAIN(from);
+    int result = size ? open_held(&from, original, FS_READ) : 0;
+    for (uint64_t at = 0, end; result == 0 && at < size; at = end)
+        result = next_data(&from, size, &at, &end) ?: copy_stretch(&from, to, at, end, at_server);
+    return result;
+}
+
+static YIELDS int repair_chunk(const struct plain *from, const struct plain *to, uint64_t offset,
+                               uint8_t *bytes)
+{
+    ssize_t size = plain_read(from, bytes, CHUNK_SIZE, offset);
+    ssize_t has = size <= 0 ? size : plain_read(to, bytes + CHUNK_SIZE, (size_t)size, offset);
+    if (has < 0 || (has == size && !memcmp(bytes, bytes + CHUNK_SIZE, (size_t)size)))
+        return (int)MIN(has, 0);
+    int result = -EOPNOTSUPP;
+    if (all_zero(bytes, (size_t)size))
+        result = CALL(to->fs, fallocate, to->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                      offset, (uint64_t)size);
+    return result == -EOPNOTSUPP ? plain_write(to, bytes, (size_t)size, offset, 0) : result;
+}
+
+/* Takes a file that is as the live one is, or was at some time since, back to the snapshot. */
+static YIELDS int repair(struct mirror *mirror, const struct held *original, const struct plain *to)
+{
+    struct views *views = views_of(mirror->views);
+    const struct node *node = node_of(mirror->views, &original->entry.handle);
+    uint64_t size = original->entry.attr.size;
+    AUTO_FREE uint8_t *bytes = must_realloc(NULL, 2 * CHUNK_SIZE);
+    struct fs_attr attr;
+    PLAIN(from);
+
+    int result = open_held(&from, original, FS_READ) ?: plain_attr(to, &attr);
+    if (result == 0 && attr.size != size)
+        result = plain_resize(to, size);
+    for (uint64_t chunk = trace_next_chunk(views, node, 0, false);
+         result == 0 && chunk < chunks_in(size);
+         chunk = trace_next_chunk(views, node, chunk + 1, false))
+        result = repair_chunk(&from, to, chunk * CHUNK_SIZE, bytes);
+    return result;
+}
+
+/* What the deltas say of a snapshot's object. */
+static int trace_of(struct mirror *mirror, const struct held *original, struct node **node,
+                    struct trace *trace)
+{
+    *node = node_of(mirror->views, &original->entry.handle);
+    return trace_object(views_of(mirror->views), *node, (*node)->facts.key, NO_CHUNK, trace);
+}
+
+/* A server can copy only the live file, and what has changed in that is then put right. */
+static YIELDS int fill_file(struct mirror *mirror, const struct held *original,
+                            const struct plain *to)
+{
+    uint64_t size = original->entry.attr.size;
+    int result = size ? plain_resize(to, size) : 0;
+    if (result < 0 || !mirror->views || !mirror->same_server || !size)
+        return result ?: copy_data(original, to, size, mirror->same_server);
+
+    struct node *node;
+    struct trace trace;
+    const char *why;
+    HELD(live);
+    result = trace_of(mirror, original, &node, &trace);
+    if (result == 0 && trace.live)
+        result = locate(views_of(mirror->views), node, &live) ?: copy_data(&live, to, size, true);
+    result = (is_missing(result) ? 0 : result) ?: repair(mirror, original, to);
+    if (result == 0 && views_of(mirror->views)->history->suspicion == SUSPECT_ALWAYS)
+        result = node_check(views_of(mirror->views), node, &why);
+    return result;
+}
+
+static YIELDS int make_copy(struct mirror *mirror, struct step *step)
+{
+    const struct fs_attr *attr = &step->a.held.entry.attr;
+    struct side *b = &step->b;
+    int result;
+    if (S_ISREG(attr->mode)) {
+        PLAIN(file);
+        result = plain_create(&file, b->fs, b->dir, step->name);
+        b->held = file.held;
+        file.held.fs = NULL;
+        return result ?: fill_file(mirror, &step->a.held, &file) ?: plain_close(&file);
+    }
+    AUTO_FREE char *target = must_calloc(1, FS_TARGET_MAX + 1);
+    struct fs_new what = {(attr->mode & S_IFMT) | S_IRWXU, attr->rdev_major, attr->rdev_minor};
+    if (S_ISLNK(attr->mode)) {
+        what.target = target;
+        what.mode |= ACCESSPERMS;
+        result = CALL(step->a.fs, readlink, &keeper, &step->a.held.entry.handle, target);
+        if (result < 0)
+            return result;
+    }
+    result = CALL(b->fs, make, &keeper, b->dir, step->name, &what, &b->held.entry);
+    b->held.fs = result == 0 ? b->fs : NULL;
+    return result;
+}
+
+/* Returns 1 if it gave the file this name, or 0 if the source has no such link. */
+static YIELDS int link_to(const struct fs_handle *file, struct step *step)
+{
+    struct side *b = &step->b;
+    struct fs_attr attr;
+    int result = CALL(b->fs, link, &keeper, file, b->dir, step->name, &attr);
+    if (result == -EOPNOTSUPP || result == -EPERM || result == -EXDEV || result == -EMLINK)
+        return 0;
+    return result ?: held_lookup(&b->held, b->fs, b->dir, step->name) ?: 1;
+}
+
+static YIELDS int clear_name(struct step *step)
+{
+    struct side *b = &step->b;
+    int result = b->held.fs ? remove_tree(b->fs, b->dir, step->name) : 0;
+    held_drop(&b->held);
+    return result;
+}
+
+/* Keeps the finished file for the original's other names, if it has any. */
+static void remember_links(struct mirror *mirror, struct step *step)
+{
+    const struct fs_attr *attr = &step->a.held.entry.attr;
+    if (attr->nlink < 2)
+        return;
+    struct copied *copied = must_calloc(1, sizeof(*copied));
+    *copied = (struct copied){.fsid = attr->fsid, attr->fileid, step->b.held};
+    hash_insert(&mirror->links, &copied->link, key_hash(attr->fileid));
+    step->b.held.fs = NULL;
+}
+
+/* Returns 1 if an earlier name of the original had led to a file, which now has this name too. */
+static YIELDS int link_to_earlier(struct mirror *mirror, struct step *step)
+{
+    const struct fs_attr *attr = &step->a.held.entry.attr;
+    hash_for_each_match (link, &mirror->links, key_hash(attr->fileid)) {
+        struct copied *copied = container_of(link, struct copied, link);
+        const struct fs_handle *handle = &copied->held.entry.handle;
+        if (copied->fsid != attr->fsid)
+            continue;
+        if (step->b.held.fs && fs_handle_equal(handle, &step->b.held.entry.handle))
+            return 1;
+        int result = clear_name(step) ?: link_to(handle, step);
+        if (result)
+            return result;
+    }
+    return 0;
+}
+
+static YIELDS int replace_with_copy(struct mirror *mirror, struct step *step)
+{
+    int result =
+        clear_name(step) ?: make_copy(mirror, step) ?: mirror_attrs(&step->a.held, &step->b.held);
+    mirror->bytes += step->b.held.entry.attr.used;
+    if (result == 0)
+        remember_links(mirror, step);
+    return result;
+}
+
+static YIELDS int repair_live(struct mirror *mirror, struct step *step)
+{
+    PLAIN(file);
+    struct held *live = &step->b.held;
+    int result = open_held(&file, live, FS_READ | FS_WRITE);
+    if (result == -EACCES)
+        result = grant_owner(live, S_IRUSR | S_IWUSR) ?: open_held(&file, live, FS_READ | FS_WRITE);
+    result = result ?: repair(mirror, &step->a.held, &file) ?: plain_close(&file);
+    return result ?: mirror_attrs(&step->a.held, live);
+}
+
+/* Returns 1 if the name is dealt with, or 0 if it needs a copy. */
+static YIELDS int restore(struct mirror *mirror, struct step *step)
+{
+    struct views *views = views_of(mirror->views);
+    struct job *job = mirror->walk.job;
+    struct node *node;
+    struct trace trace;
+    const char *why;
+    int result = trace_of(mirror, &step->a.held, &node, &trace);
+    if (result < 0 || node->full)
+        return result;
+    bool lives = trace.live, touched = trace.first;
+    bool in_place = lives && step->b.held.fs &&
+                    key_in_view(views, node, &step->b.held.entry.attr) == node->facts.key;
+    if (in_place && !touched && !refuses(views, node->too_new))
+        return 1;
+
+    result = views->history->suspicion == SUSPECT_QUIETLY ? 0 : node_check(views, node, &why);
+    if (result == -EIO && claim_check(&views->history->store->claim, true) == 0) {
+        job_found(job, '!', step->path, why);
+        return 1;
+    }
+    if (result < 0 || !lives || !S_ISREG(node->facts.attr.mode))
+        return result;
+    if (!in_place) {
+        HELD(live);
+        result = clear_name(step) ?: locate(views, node, &live);
+        result = result ?: link_to(&live.entry.handle, step);
+        if (result <= 0)
+            return result;
+    }
+    /* The repair may save the last of its chunks, after which nothing else leads to this file. */
+    result = repair_live(mirror, step);
+    if (result == 0)
+        remember_links(mirror, step);
+    return result ?: 1;
+}
+
+static YIELDS int enter(struct walk *walk, struct step *step)
+{
+    struct mirror *mirror = container_of(walk, struct mirror, walk);
+    if (!step->a.held.fs)
+        return clear_name(step);
+    if (side_is(&step->a, S_IFDIR)) {
+        if (side_is(&step->b, S_IFDIR))
+            return (step->b.held.entry.attr.uid ? grant_owner(&step->b.held, S_IRWXU) : 0)
+                       ?: WALK_INTO;
+        return clear_name(step) ?: make_copy(mirror, step) ?: WALK_INTO;
+    }
+    int result = link_to_earlier(mirror, step) ?: mirror->restores ? restore(mirror, step) : 0;
+    return result ? MIN(result, 0) : replace_with_copy(mirror, step);
+}
+
+static YIELDS int leave(struct walk *walk, struct step *step)
+{
+    return mirror_attrs(&step->a.held, &step->b.held);
+}
+
+static void free_copied(struct hash_link *link)
+{
+    struct copied *copied = container_of(link, struct copied, link);
+    held_drop(&copied->held);
+    free(copied);
+}
+
+int mirror_trees(struct mirror *mirror, const struct held *from, const struct held *to)
+{
+    mirror->walk.enter = enter;
+    mirror->walk.leave = leave;
+    mirror->walk.skips_ours = true;
+    int result = walk_trees(&mirror->walk, from, to);
+    hash_clear(&mirror->links, free_copied);
+    return result ?: CALL(to->fs, syncfs);
+}
