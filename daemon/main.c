@@ -7,6 +7,7 @@
 #include "daemon/notify.h"
 #include "daemon/vhost/library.h"
 #include "proto/control.h"
+#include "snapshot/snapshot.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -218,6 +219,7 @@ static int prepare(struct error *error)
     program.control.listener.fd = -1;
     program.signal_fd = catch_signals();
     raise_descriptor_limit();
+    snapshot_prepare();
 
     int result = check_sockets(config, error);
     if (result == 0)

@@ -21,7 +21,7 @@ endforeach
 
 sandbox_lib = static_library('sandbox',
   'sandbox/calls.c', 'sandbox/paths.c', 'sandbox/privileges.c',
-  dependencies: [core, dependency('libseccomp')])
+  dependencies: [stack, dependency('libseccomp')])
 sandbox = declare_dependency(link_with: sandbox_lib)
 
 daemon_sources = files(
@@ -33,4 +33,5 @@ daemon_sources = files(
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
 daemon_sources += files('notify.c', 'commands/attach.c', 'launch/hand_over.c',
   'launch/placeholder.c', 'launch/virtiofsd.c')
+daemon_sources += files('commands/snapshot.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]

@@ -258,6 +258,10 @@ static const struct option_kind {
     {"socket-group", "GROUP", read_group, AT(share.socket_group), "lets this group use the socket"},
     {"tag", "TAG", read_tag, AT(share.tag), "offered to a VMM that asks; QEMU uses its own tag="},
     {"readonly", NULL, read_flag, AT(share.stack.readonly), "refuses every change"},
+    {"snapshot", "NAME", read_text, AT(share.stack.snapshot), "serves this snapshot, read-only",
+     NO_DEFAULT},
+    {"shared", NULL, read_flag, AT(share.stack.shared),
+     "other clients write here too: allows only full snapshots"},
     {"squash", "WHO", id_read_squash, AT(share.stack.ids.squash),
      "none, root or all act as the anonymous user (none)"},
     {"anon-uid", "UID", id_read_anonymous, AT(share.stack.ids.users), "the anonymous user (65534)"},
@@ -571,6 +575,7 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
     if (!share->source_text || (!share->socket_path && share->fuse_fd < 0 && share->listen_fd < 0))
         return error_set(error, -EINVAL, "share %s needs a %s", name,
                          share->source_text ? "socket-path" : "source");
+    share->stack.readonly |= share->stack.snapshot != NULL;
     int result = source_parse(share->source_text, &share->source, error)
                      ?: stack_read_credentials(&share->source, &share->stack, error);
     result = result ?: check_cache(draft, error);

@@ -18,7 +18,8 @@ static void announce(const struct share *share)
     if (options->fuse_fd < 0)
         log_info("serving %s (%s) on %s", options->source_text, share->fs->protocol,
                  options->socket_path ?: "the launcher's socket");
-    if (!(share->fs->features & FS_HAS_LOCKS) && !options->session.local_locks)
+    if (!(share->fs->features & (FS_HAS_LOCKS | FS_HAS_NO_OTHER_CLIENT)) &&
+        !options->session.local_locks)
         log_warn("%s: over %s locks stay inside the guest, and other clients do not see them; use "
                  "NFSv4.1 or later, or accept that with --local-locks",
                  share->health.name, share->fs->protocol);

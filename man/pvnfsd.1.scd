@@ -61,6 +61,13 @@ A _SIZE_ takes the suffixes K, M, G and T.
 *--readonly*
 	Refuses every change.
 
+*--snapshot* _NAME_
+	Serves this snapshot, read-only, in place of the live files. It can run
+	beside the share that writes. See *pvnfs-snapshot*(1).
+
+*--shared*
+	Other clients write to the source too, so only full snapshots can be made.
+
 *--cache* *auto*|*always*|*never*
 	The guest's own caching. *auto*, the default, is close-to-open. *always* is
 	for a source that nobody else changes. Guests that share a file under locks

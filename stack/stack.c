@@ -4,6 +4,7 @@
 #include "stack/ids.h"
 #include "stack/orphans.h"
 #include "stack/readonly.h"
+#include "stack/snapshots.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -89,9 +90,10 @@ int stack_open_backend(const struct source *source, const struct stack_options *
 int stack_open(const struct source *source, const struct stack_options *options,
                struct health *health, struct fs **out, struct error *error)
 {
-    int result = stack_open_backend(source, options, health, out, error);
+    int result = stack_open_snapshots(source, options, USE_SERVING, health, out, error);
     if (result < 0)
         return result;
+    /* Above the snapshots, so that they see an orphan's moves like any others. */
     if (!((*out)->features & FS_KEEPS_UNLINKED)) {
         uint64_t expiry = options->readonly ? NEVER : ORPHANS_EXPIRE_AFTER;
         *out = orphans_layer(*out,

@@ -16,6 +16,8 @@ struct stack_options {
     const char *credentials; /* a file; for an SMB source, $PVNFS_CREDENTIALS is the default */
     struct smb_options smb;
     struct cache_options cache;
+    const char *snapshot; /* serve this one instead of the live files */
+    bool shared;          /* other clients write to the source too */
 };
 
 /* For a process that will lose sight of the file. Opening a source does this if nobody has. */

@@ -28,6 +28,7 @@ typedef YIELDS int command_handler(struct command *command);
 command_handler handle_status, handle_share_add, handle_share_remove;
 command_handler handle_cache_status, handle_cache_warm, handle_cache_flush, handle_cache_drop,
     handle_cache_check;
+command_handler handle_snapshot, handle_snapshot_source;
 
 /* Takes over the guest of a pvnfsd that libvirt or Proxmox started. */
 command_handler handle_share_attach;

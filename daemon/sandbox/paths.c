@@ -6,6 +6,7 @@
  * its later shares will be. Any other daemon keeps only the paths that it was started with.
  */
 #include "daemon/sandbox/sandbox.h"
+#include "stack/snapshots.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -107,6 +108,11 @@ static uint64_t rights_to_source(const struct share_options *share)
     return share->stack.readonly ? READ : READ_WRITE;
 }
 
+static void grant_origin(void *sandbox, const char *origin)
+{
+    grant(sandbox, origin, READ);
+}
+
 static void choose_grants(struct sandbox *sandbox, const struct config *config)
 {
     const struct options *options = &config->options;
@@ -131,8 +137,10 @@ static void choose_grants(struct sandbox *sandbox, const struct config *config)
             grant_parent(sandbox, share->socket_path, MAKE_SOCKETS);
         if (share->directory)
             grant_parent(sandbox, share->directory, RIGHT(MAKE_DIR));
-        if (share->source.kind == SOURCE_LOCAL)
+        if (share->source.kind == SOURCE_LOCAL) {
             grant(sandbox, share->source.directory, rights_to_source(share));
+            each_local_origin(share->source.directory, grant_origin, sandbox);
+        }
     }
 }
 
