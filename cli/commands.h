@@ -11,3 +11,6 @@ int command_share(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cache(int argc, char **argv);
 int command_stats(int argc, char **argv);
+int command_snapshot(int argc, char **argv);
+int command_clone(int argc, char **argv);
+int command_takeover(int argc, char **argv);

@@ -21,6 +21,9 @@ static const struct command {
     {"metrics", command_metrics, "give the counters to Prometheus"},
     {"stats", command_stats, "show each share's counters"},
     {"cache", command_cache, "inspect, warm, flush, drop and check the host's cache"},
+    {"snapshot", command_snapshot, "make, list, compare, restore and delete snapshots"},
+    {"clone", command_clone, "make writable shares from a snapshot"},
+    {"takeover", command_takeover, "take the right to write from a dead host"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {NULL, NULL, NULL},
 };

@@ -12,6 +12,8 @@ cli_sources += files('cache.c')
 
 cli_sources += files('check.c', 'check_probe.c')
 
+cli_sources += files('clone.c', 'snapshot.c', 'target.c')
+
 cli_sources += files('run.c')
 subdir('run')
 

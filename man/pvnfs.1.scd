@@ -44,6 +44,15 @@ takes *--help*.
 *pvnfs-cache*(1)
 	Inspect, fill, drain and check the host's cache.
 
+*pvnfs-snapshot*(1)
+	Make, compare, roll back to and delete snapshots.
+
+*pvnfs-clone*(1)
+	Make writable shares from a snapshot.
+
+*pvnfs-takeover*(1)
+	Take the right to write from a dead host's share.
+
 *pvnfs-bench*(1)
 	Measure a share, a virtual disk or a source at native speed.
 

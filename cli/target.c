@@ -1,0 +1,193 @@
+#include "cli/target.h"
+
+#include "cli/report.h"
+#include "core/log.h"
+#include "core/loop.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+struct shown shown(const char *text)
+{
+    struct shown out;
+    escape_text(out.text, sizeof(out.text), text);
+    return out;
+}
+
+const char *target_take_value(struct target *target, const char *name)
+{
+    struct words *rest = &target->arguments.rest;
+    size_t length = strlen(name);
+    for (size_t i = 0; i < rest->count; i++) {
+        const char *word = rest->at[i];
+        bool joined = !strncmp(word, name, length) && word[length] == '=';
+        if (!joined && (strcmp(word, name) || i + 1 == rest->count))
+            continue;
+        words_add(&target->values, joined ? word + length + 1 : rest->at[i + 1]);
+        for (size_t left = joined ? 1 : 2; left; left--) {
+            free(rest->at[i]);
+            memmove(&rest->at[i], &rest->at[i + 1], (rest->count-- - i) * sizeof(*rest->at));
+        }
+        return target->values.at[target->values.count - 1];
+    }
+    return NULL;
+}
+
+char *absolute_source(const char *text)
+{
+    AUTO_FREE struct source *source = must_calloc(1, sizeof(*source));
+    struct error error;
+    if (source_parse(text, source, &error) < 0 || source->kind != SOURCE_LOCAL)
+        return must_strdup(text);
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    return realpath(text, NULL)
+               ?: text[0] == '/' ? must_strdup(text)
+                                 : must_printf("%s/%s", here ?: ".", text);
+}
+
+int target_status(struct target *target, int result)
+{
+    if (result >= 0)
+        return EXIT_SUCCESS;
+    log_error("%s: %s", target->share ?: target->text, target->job.error.text);
+    return EXIT_FAILURE;
+}
+
+int target_source(struct target *target, const char *text)
+{
+    struct error error;
+    free(target->text);
+    target->text = absolute_source(text);
+    target->health.name = target->text;
+    if (source_parse(target->text, &target->source, &error) == 0)
+        return EXIT_SUCCESS;
+    log_error("%s: %s", source_fit_to_show(text), error.text);
+    return EXIT_USAGE;
+}
+
+int target_find(struct target *target, const char *word, bool drain)
+{
+    bool has_daemon = access(target->arguments.socket, F_OK) == 0;
+    if (strpbrk(word, "/:\\") || word[0] == '.' || (!has_daemon && access(word, F_OK) == 0))
+        return target_source(target, word);
+
+    json_t *request =
+        json_pack("{ss ss sb}", "command", "snapshot source", "share", word, "drain", drain);
+    int status = control_call(target->arguments.socket, request, NEVER, &target->described);
+    if (status)
+        return status;
+    const json_t *reply = target->described;
+    target->share = word;
+    target->mounted = json_is_true(json_object_get(reply, "mounted"));
+    target->stack.smb.sign |= json_is_true(json_object_get(reply, "sign"));
+    target->stack.smb.seal |= json_is_true(json_object_get(reply, "seal"));
+    if (!target->stack.credentials)
+        target->stack.credentials = json_string_value(json_object_get(reply, "credentials"));
+    return target_source(target, text_of(reply, "source"));
+}
+
+void target_close(struct target *target)
+{
+    if (target->fs)
+        target->fs->ops->destroy(target->fs);
+    target->fs = NULL;
+}
+
+int target_open(struct target *target, enum snapshot_use use)
+{
+    struct fs *fs;
+    target_close(target);
+    int result = stack_open_snapshots(&target->source, &target->stack, use, &target->health, &fs,
+                                      &target->job.error);
+    target->fs = result == 0 ? fs : NULL;
+    return target_status(target, result);
+}
+
+bool target_confirm(struct target *target, int *status, const char *format, ...)
+{
+    char question[PATH_MAX + 200], answer[16];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(question, sizeof(question), format, arguments);
+    va_end(arguments);
+
+    *status = EXIT_SUCCESS;
+    fflush(stdout);
+    if (target->dry_run)
+        fprintf(stderr, "would %s\n", shown(question).text);
+    if (target->dry_run || target->yes)
+        return !target->dry_run;
+    fprintf(stderr, "%s? [y/N] ", shown(question).text);
+    bool answered = fgets(answer, sizeof(answer), stdin);
+    if (answered && (!strcasecmp(answer, "y\n") || !strcasecmp(answer, "yes\n")))
+        return true;
+    if (!answered || !isatty(STDIN_FILENO))
+        fputc('\n', stderr);
+    log_error("nothing was changed; --yes goes ahead without asking");
+    *status = EXIT_FAILURE;
+    return false;
+}
+
+void target_report(struct target *target, json_t *object)
+{
+    json_t *report = json_pack("{si}", "schema", 1);
+    json_object_update_new(report, object);
+    if (target->arguments.json)
+        print_json(report);
+    json_decref(report);
+}
+
+static bool show_progress(struct job *job, const char *path)
+{
+    struct target *target = container_of(job, struct target, job);
+    if (loop_now() >= target->next_progress) {
+        if (target->next_progress)
+            fprintf(stderr, "%" PRIu64 " files; at %s\n", job->visited, shown(path).text);
+        target->next_progress = loop_now() + 2 * SECOND;
+    }
+    return true;
+}
+
+struct launch {
+    struct target target;
+    int (*run)(struct target *target);
+};
+
+static int launch(void *arg)
+{
+    struct launch *launched = arg;
+    int status = launched->run(&launched->target);
+    target_close(&launched->target);
+    return status;
+}
+
+int target_main(int argc, char **argv, const char *usage, int (*run)(struct target *target))
+{
+    AUTO_FREE struct launch *launched = must_calloc(1, sizeof(*launched));
+    struct target *target = &launched->target;
+    struct control_arguments *arguments = &target->arguments;
+    int status = control_parse(argc, argv, arguments) ? EXIT_SUCCESS : EXIT_USAGE;
+
+    launched->run = run;
+    target->job.visiting = show_progress;
+    target->dry_run = control_take_switch(arguments, "--dry-run");
+    target->yes = control_take_switch(arguments, "--yes");
+    target->stack.smb.sign = control_take_switch(arguments, "--sign");
+    target->stack.smb.seal = control_take_switch(arguments, "--seal");
+    target->stack.credentials = target_take_value(target, "--credentials");
+    if (status == 0 && arguments->help)
+        fputs(usage, stdout);
+    else if (status == 0)
+        status = loop_run(&(struct loop_options){0}, launch, launched);
+
+    words_free(&arguments->rest);
+    words_free(&target->values);
+    json_decref(target->described);
+    free(target->text);
+    return finish_report(status);
+}
