@@ -5,3 +5,4 @@ if get_option('fuzz')
   subdir('fuzz')
 endif
 subdir('contract')
+subdir('snapshot')

@@ -85,6 +85,7 @@ void check_result(int64_t got, int64_t wanted, const char *call, const char *fil
 
 int enter_test(void **state);
 int leave_test(void **state);
+void consider_snapshot(bool test_begins);
 
 /* These assert success. The handles and files that they return are released when the test ends. */
 const struct fs_handle *keep(const struct client *client, const struct fs_entry *entry);

@@ -109,6 +109,7 @@ int enter_test(void **state)
     snprintf(top_name, sizeof(top_name), "contract-%016llx", (unsigned long long)tag);
     first.top = *make_dir(root_of(&first), top_name);
     second.top = *find_by(&second, root_of(&second), top_name);
+    consider_snapshot(true);
     return 0;
 }
 

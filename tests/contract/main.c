@@ -1,7 +1,9 @@
 #include "core/log.h"
 #include "core/loop.h"
+#include "snapshot/snapshot.h"
 #include "tests/contract/contract.h"
 
+#include <fnmatch.h>
 #include <getopt.h>
 
 static const char usage[] =
@@ -13,8 +15,10 @@ static const char usage[] =
     "  --write-back     and with write-back logs\n"
     "  --directory DIR  SOURCE on the server's side, for changes made behind its back\n"
     "  --can LIST       what it must have, of lock,xattr,allocate,holes,copy,exchange\n"
+    "  --one-client     both clients are one, as on a clone\n"
+    "  --snapshots      one client, which keeps making and deleting snapshots\n"
     "  --only PATTERN   run only these tests; * matches anything\n"
-    "  --except PATTERN leave these out\n";
+    "  --except LIST    leave out the tests that match these patterns\n";
 
 struct client first, second;
 struct source source;
@@ -22,16 +26,46 @@ struct fs_cred me;
 unsigned abilities;
 const char *server_directory;
 
-static bool bare;
 static struct store_options store_options = {.size = 64 * MIB};
 static struct stack_options stack_options;
+static bool bare, one_client, snapshots;
+static const char *left_out = "";
 
 static unsigned offered(void)
 {
     bool is_local = source.kind == SOURCE_LOCAL;
+    if (one_client)
+        return (me.uid ? 0 : NEEDS_ROOT) | NEEDS_UNLINKED | (LACKS(MODES) ? 0 : NEEDS_MODES);
     return (me.uid ? 0 : NEEDS_ROOT) | (server_directory ? NEEDS_DIRECTORY : 0) |
            (is_local ? NEEDS_LOCAL : 0) | (is_local || !bare ? NEEDS_UNLINKED : 0) |
            (is_local || bare ? 0 : NEEDS_ORPHANS) | (LACKS(MODES) ? 0 : NEEDS_MODES);
+}
+
+/* So that what a test has just made is old, and must be saved, when it changes it. */
+void consider_snapshot(bool test_begins)
+{
+    static unsigned made, left;
+    struct job job = {0};
+    char name[16];
+    left = test_begins ? 6 : left;
+    if (!snapshots || !left)
+        return;
+    left--;
+    snprintf(name, sizeof(name), "s%u", ++made);
+    OK(snapshot_create(first.fs, name, false, &job));
+    snprintf(name, sizeof(name), "s%u", made - 1);
+    if (made > 2)
+        OK(snapshot_delete(first.fs, name, &job));
+}
+
+static bool is_left_out(const char *test)
+{
+    AUTO_FREE char *list = must_strdup(left_out);
+    for (char *rest = list; rest;) {
+        if (fnmatch(strsep(&rest, ","), test, 0) == 0)
+            return true;
+    }
+    return false;
 }
 
 static int run_suites(void)
@@ -47,8 +81,10 @@ static int run_suites(void)
         if (suites[i]->needs & ~offered())
             continue;
         tests = must_realloc(tests, (count + suites[i]->count) * sizeof(*tests));
-        memcpy(tests + count, suites[i]->tests, suites[i]->count * sizeof(*tests));
-        count += suites[i]->count;
+        for (size_t n = 0; n < suites[i]->count; n++) {
+            if (!is_left_out(suites[i]->tests[n].name))
+                tests[count++] = suites[i]->tests[n];
+        }
     }
     return _cmocka_run_group_tests(first.fs->protocol, tests, count, NULL, NULL) ? EXIT_FAILURE : 0;
 }
@@ -63,17 +99,18 @@ static int run(void *unused)
 
     if (*store)
         store_start(*store, &(struct loop_options){0});
-    for (size_t i = 0; i < ARRAY_LEN(clients) && !result; i++) {
+    for (size_t i = 0; i < ARRAY_LEN(clients) && !result && !(i && one_client); i++) {
         stack_options.cache.share = health[i].name;
         result = (bare ? stack_open_backend : stack_open)(&source, &stack_options, &health[i],
                                                           &clients[i]->fs, &error);
     }
     if (result < 0)
         log_error("%s", error.text);
+    second.fs = one_client ? first.fs : second.fs;
     int status = result < 0 ? EXIT_FAILURE : run_suites();
     if (first.fs)
         FS(destroy);
-    if (second.fs)
+    if (second.fs && !one_client)
         SECOND_FS(destroy);
     store_close(*store);
     return status;
@@ -97,11 +134,16 @@ static bool parse_options(int argc, char **argv)
         {"bare", no_argument, NULL, 'b'},         {"directory", required_argument, NULL, 'd'},
         {"can", required_argument, NULL, 'c'},    {"only", required_argument, NULL, 'o'},
         {"except", required_argument, NULL, 'e'}, {"cache", required_argument, NULL, 'C'},
-        {"write-back", no_argument, NULL, 'w'},   {0},
+        {"write-back", no_argument, NULL, 'w'},   {"one-client", no_argument, NULL, '1'},
+        {"snapshots", no_argument, NULL, 's'},    {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == 'b')
             bare = true;
+        else if (option == '1')
+            one_client = true;
+        else if (option == 's')
+            one_client = snapshots = true;
         else if (option == 'd')
             server_directory = optarg;
         else if (option == 'C')
@@ -111,7 +153,7 @@ static bool parse_options(int argc, char **argv)
         else if (option == 'o')
             cmocka_set_test_filter(optarg);
         else if (option == 'e')
-            cmocka_set_skip_filter(optarg);
+            left_out = optarg;
         else if (option != 'c' || !parse_abilities(optarg))
             return false;
     }

@@ -20,6 +20,7 @@ const struct fs_handle *make_as(const struct fs_cred *cred, const struct fs_hand
 {
     struct fs_entry entry;
     OK(FS(make, cred, dir, name, &(struct fs_new){.mode = mode}, &entry));
+    consider_snapshot(false);
     return keep(&first, &entry);
 }
 
@@ -46,6 +47,7 @@ const struct fs_handle *make_file(const struct fs_handle *dir, const char *name,
     if (*text)
         write_text(file, 0, text);
     close_file(file);
+    consider_snapshot(false);
     return handle;
 }
 
