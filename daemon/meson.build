@@ -26,12 +26,12 @@ sandbox = declare_dependency(link_with: sandbox_lib)
 
 daemon_sources = files(
   'config.c', 'config_file.c', 'control.c', 'daemon.c', 'host_mount.c', 'listener.c', 'main.c',
-  'options.c', 'share.c', 'worker.c',
-  'commands/cache.c',
   'options.c', 'processor.c', 'share.c', 'worker.c',
+  'commands/cache.c',
   'commands/command.c', 'commands/share.c', 'commands/status.c', 'commands/table.c',
   'vhost/device.c', 'vhost/library.c', 'vhost/message.c', 'vhost/relay.c', 'vhost/server.c')
 daemon_sources += files('notify.c', 'commands/attach.c', 'launch/hand_over.c',
   'launch/placeholder.c', 'launch/virtiofsd.c')
 daemon_sources += files('commands/snapshot.c')
+daemon_sources += files('vhost/pacer.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]

@@ -31,11 +31,32 @@ struct job {
     struct virtq_chain chain;
 };
 
+static void interrupt(struct timer *timer)
+{
+    struct ring *ring = container_of(timer, struct ring, interrupt);
+    timer_stop(timer);
+    if (!ring->pacer.unannounced)
+        return;
+    if (ring->call_fd >= 0)
+        eventfd_write(ring->call_fd, 1);
+    pacer_note_interrupt(&ring->pacer, loop_now());
+}
+
+/* Replies show at once to a guest that is looking. Only the interrupt may wait. */
 static void publish(struct loop_task *task)
 {
     struct ring *ring = container_of(task, struct ring, publish);
-    if (virtq_publish(&ring->queue) && ring->call_fd >= 0)
-        eventfd_write(ring->call_fd, 1);
+    struct virtq *queue = &ring->queue;
+    uint16_t count = queue->next_used - queue->published;
+    uint16_t in_progress = queue->next_available - queue->next_used;
+
+    if (!virtq_publish(queue) && !ring->pacer.unannounced)
+        return;
+    uint64_t delay = pacer_add_replies(&ring->pacer, count, in_progress);
+    if (!delay)
+        interrupt(&ring->interrupt);
+    else if (!timer_running(&ring->interrupt))
+        timer_start(&ring->interrupt, loop_now() + delay);
 }
 
 static void give_back(struct ring *ring, uint16_t head, uint32_t length)
@@ -152,6 +173,7 @@ static void take_request(void *arg)
     ring->claimed--;
     if (may_take(ring) && virtq_waiting(&ring->queue) > 0) {
         ring->used = true;
+        pacer_note_request(&ring->pacer, loop_now());
         job.ring = ring;
         job.head = virtq_take(&ring->queue);
         if (map_job(&job))
@@ -273,6 +295,7 @@ void device_init(struct device *device, const char *name, struct session *sessio
         ring->device = device;
         ring->queue.memory = &device->memory;
         ring->kick.done = kicked;
+        ring->interrupt.fire = interrupt;
         loop_task_init(&ring->publish, publish);
     }
     loop_add_poller(&device->poller);
@@ -306,6 +329,7 @@ void device_stop(struct device *device)
     for (struct ring *ring; (ring = list_pop(&device->live_rings, struct ring, link));) {
         loop_undefer(&ring->publish);
         publish(&ring->publish);
+        interrupt(&ring->interrupt);
         virtq_want_kicks(&ring->queue, true);
         ring->live = false;
     }

@@ -14,6 +14,7 @@
 #include "core/sync.h"
 #include "core/timer.h"
 #include "daemon/fuse/session.h"
+#include "daemon/vhost/pacer.h"
 #include "proto/virtq.h"
 
 #define DEVICE_REQUEST_QUEUES_MAX 64
@@ -36,6 +37,8 @@ struct ring {
     bool watching;    /* for kicks */
     struct loop_op kick;
     struct loop_task publish;
+    struct pacer pacer;
+    struct timer interrupt;
 };
 
 struct device {
