@@ -1,7 +1,7 @@
 """scripts/nfs-server, on which the other tests rely, as libnfs's own tools see it."""
 
 import pytest
-from harness.programs import SCRIPTS, run
+from harness.programs import PVNFS, SCRIPTS, run
 
 
 def libnfs_url(server, version, name):
@@ -36,3 +36,21 @@ def test_an_export_that_ganesha_rejects_is_an_error(lab):
     options = ["--export-option", "Anonymous_Uid = nonsense"]
     result = run(SCRIPTS / "nfs-server", *options, lab.directory(), "--", "true", status=1)
     assert "cannot export" in result.stderr
+
+
+@pytest.mark.parametrize("addresses", ["192.0.2.9/32", "192.0.2.9/32 fd00::9/128"])
+def test_only_loopback_clients_are_served(lab, addresses):
+    """In a network namespace that stands for a machine with these addresses."""
+    script = f"""
+        ip link set lo up
+        for address in {addresses}; do ip address add $address dev lo || true; done
+        exec "$@"
+    """
+    ask = """
+        for host in 127.0.0.1 192.0.2.9; do for version in 3 4; do
+            "$0" check "nfs://$host:$NFS_PORT/export?version=$version&mountport=$NFS_MOUNT_PORT" >&2
+            printf %s $?
+        done; done
+    """
+    server = [SCRIPTS / "nfs-server", lab.directory(), "--", "sh", "-c", ask, PVNFS]
+    assert run("unshare", "--net", "sh", "-c", script, "sh", *server).stdout == "0011"
