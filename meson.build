@@ -43,4 +43,10 @@ executable('pvnfsd', daemon_sources, dependencies: daemon_deps, install: true)
 executable('pvnfs', cli_sources, dependencies: cli_deps, install: true)
 
 subdir('man')
-subdir('tests')
+subdir('dist')
+if get_option('guest')
+  subdir('guest-driver/guest')
+endif
+if get_option('tests')
+  subdir('tests')
+endif

@@ -19,7 +19,10 @@ pages = [
   'pvnfsd.1',
 ]
 
-foreach page : pages
+guest_pages = ['mount.pvnfs.8', 'pvnfs-seal.8']
+
+foreach page : pages + guest_pages
   custom_target(page, input: page + '.scd', output: page, command: scdoc, feed: true, capture: true,
-    install: true, install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
+    build_by_default: true, install: page in pages or get_option('guest'),
+    install_dir: get_option('mandir') / 'man' + page.split('.')[-1])
 endforeach

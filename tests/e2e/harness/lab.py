@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .daemon import Daemon, Service
 from .guest import Guest
+from .launcher import environment_for
+from .libvirt import Libvirt
 from .mount import HostMount
 from .nfs_server import NfsServer, Source
 from .programs import listening, terminate, virtiofsd, wait_until
@@ -83,6 +85,11 @@ class Lab(ExitStack):
         self.callback(guest.stop)
         guest.wait_until_ready()
         return guest
+
+    def libvirt(self, service: Service | None) -> Libvirt:
+        """The pvnfsd that it launches finds `service`."""
+        directory = self.directory()
+        return self._keep(Libvirt(directory, environment_for(service, directory)))
 
     def virtiofs(self, daemon: Daemon | Path, **options) -> VirtioFs:
         """Mounts through the user-space driver, in place of a guest."""
