@@ -36,10 +36,8 @@ struct load {
 const struct workload *workload_find(const char *name)
 {
     static const struct workload workloads[] = {
-        {"db", 67, false, 8 * KIB},
-        {"randread", 100, false, 8 * KIB},
-        {"seqread", 100, true, MIB},
-        {"seqwrite", 0, true, MIB},
+        {"db", 67, false, 8 * KIB}, {"randread", 100, false, 8 * KIB},  {"seqread", 100, true, MIB},
+        {"seqwrite", 0, true, MIB}, {"fsync", 0, false, 8 * KIB, true},
     };
     for (size_t i = 0; i < ARRAY_LEN(workloads); i++) {
         if (!strcmp(name, workloads[i].name))
@@ -129,6 +127,8 @@ static void work_lane(void *arg)
         uint64_t block =
             options->workload->sequential ? (*cursor)++ % blocks : random_below(lane, blocks);
         int result = move_block(lane, write, options->block_size, block * options->block_size);
+        if (result == 0 && options->workload->syncs)
+            result = load->target->ops->sync(load->target);
         end = now_ns();
         if (result == 0) {
             histogram_add(&load->result->latency, end - start);
@@ -216,6 +216,8 @@ static int fill_and_measure(struct load *load, struct error *error)
     if (result < 0)
         return error_set(error, result, "cannot write the test data: %s%s", describe(result),
                          result == -ENOSPC || result == -EDQUOT ? "; give a smaller --size" : "");
+    if (load->options->reopens && (result = load->target->ops->reopen(load->target)) < 0)
+        return error_set(error, result, "cannot open the file again: %s", describe(result));
     if (!*load->options->interrupted)
         measure(load);
     return 0;

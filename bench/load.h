@@ -12,6 +12,7 @@ struct workload {
     unsigned read_percent;
     bool sequential;
     size_t block_size; /* unless the user gives one */
+    bool syncs;        /* after each write */
 };
 
 /* NULL if there is none of that name. */
@@ -23,6 +24,7 @@ struct load_options {
     const struct workload *workload;
     size_t block_size; /* a multiple of TARGET_SECTOR_SIZE */
     uint64_t duration;
+    bool reopens; /* the file, once it is filled */
     const volatile sig_atomic_t *interrupted;
 };
 

@@ -4,6 +4,8 @@ bench_lib = static_library('bench',
   dependencies: [guest_driver, stack])
 bench = declare_dependency(link_with: bench_lib, dependencies: [guest_driver, stack])
 
+executable('delay-relay', 'delay_relay.c', dependencies: core)
+
 # Linked without the back end, whose hooks would change the library.
 if have_smb
   executable('smb-direct', 'smb_direct.c', '../backend/smb/credentials.c', '../stack/source.c',

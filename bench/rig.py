@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 TOP = Path(__file__).resolve().parents[1]
 START_TIME = 30  # seconds for a daemon to listen
 LISTENS = " 00010000 "  # the flag in /proc/net/unix
+DISK_SIZE = 1 << 40  # sparse
 
 Report = dict[str, Any]
 Word = str | Path
@@ -76,6 +77,7 @@ def running(command: list[Word], socket: Path) -> Iterator[None]:
 class Rig:
     build: Path
     scratch: Path  # on tmpfs
+    host: str = "127.0.0.1"  # of the server
 
     @property
     def export(self) -> Path:
@@ -86,19 +88,39 @@ class Rig:
         return self.scratch / "socket"
 
     def url(self, version: str) -> str:
-        return f"nfs://127.0.0.1/export?version={version}"
+        return f"nfs://{self.host}/export?version={version}"
 
     def pvnfsd(self, source: Word, *options: str) -> list[Word]:
         program = self.build / "pvnfsd"
         return [program, "--socket-path", self.socket, "--shared-dir", source, *options]
 
     def bench(self, *arguments: Word) -> Report:
-        command: list[Word] = [self.build / "pvnfs", "bench", *arguments, "--json"]
+        return self.report("bench", *arguments)
+
+    def report(self, *arguments: Word) -> Report:
+        command: list[Word] = [self.build / "pvnfs", *arguments, "--json"]
         result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if result.returncode != 0:
             die(f"this failed: {' '.join(map(str, command))}")
         report: Report = json.loads(result.stdout)
         return report
+
+
+def virtual_disk(own_thread: bool, rig: Rig, load: list[str]) -> Report:
+    image = rig.export / "disk.img"
+    with image.open("wb") as file:
+        file.truncate(DISK_SIZE)
+    disk = f"driver=nfs,node-name=disk,server.type=inet,server.host={rig.host},cache.direct=on"
+    export = "type=vhost-user-blk,id=export,node-name=disk,writable=on,addr.type=unix"
+    daemon: list[Word] = ["qemu-storage-daemon", "--blockdev", f"{disk},path=/export/{image.name}"]
+    if own_thread:
+        daemon += ["--object", "iothread,id=io"]
+        export += ",iothread=io"
+    try:
+        with running([*daemon, "--export", f"{export},addr.path={rig.socket}"], rig.socket):
+            return rig.bench("load", "--blk-socket-path", rig.socket, "--yes", *load)
+    finally:
+        image.unlink()
 
 
 def run_under_server() -> NoReturn:

@@ -38,6 +38,7 @@ struct target_ops {
     YIELDS int (*sync)(struct target *target);
     /* Removes what the run left, and frees the target. A failure says what remains. */
     YIELDS int (*close)(struct target *target, struct error *error);
+    YIELDS int (*reopen)(struct target *target); /* only on virtio-fs */
 };
 
 /* Whenever one of these sets `out`, even if it then fails, the target must be closed. */

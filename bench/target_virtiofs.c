@@ -41,6 +41,22 @@ static int sync_file(struct target *target)
     return virtiofs_fsync(share->fs, &share->file);
 }
 
+static int reopen(struct target *target)
+{
+    struct share *share = container_of(target, struct share, target);
+    struct virtiofs_file old = share->file;
+
+    share->file.node = 0;
+    int result = virtiofs_close_file(share->fs, &old);
+    if (result < 0)
+        return result;
+    /* pvnfsd answers so once if the file has changed. */
+    result = virtiofs_open_file(share->fs, old.node, O_RDWR | O_DIRECT, &share->file);
+    if (result == -ESTALE)
+        result = virtiofs_open_file(share->fs, old.node, O_RDWR | O_DIRECT, &share->file);
+    return result;
+}
+
 static int make_scratch(struct share *share)
 {
     scratch_choose_name(&share->scratch);
@@ -77,7 +93,7 @@ static int close_share(struct target *target, struct error *error)
 int target_open_virtiofs(const struct target_options *options, struct target **out,
                          struct error *error)
 {
-    static const struct target_ops ops = {transfer, sync_file, close_share};
+    static const struct target_ops ops = {transfer, sync_file, close_share, reopen};
     struct driver_options machine = pump_driver_options(options);
     struct virtiofs *fs;
     int result = virtiofs_open(options->address, &machine, &fs, error);

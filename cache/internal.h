@@ -34,6 +34,7 @@ struct cache {
     struct list looks;       /* oldest first */
     struct list departed;    /* objects that a look may still need */
     int64_t source_lead;     /* of the source's clock over ours, as last seen */
+    bool has_ctime;          /* that no client can set back */
     unsigned pieces_filling; /* a stalled source must not take them all */
 
     struct log *log;     /* NULL unless it writes back, or is replaying */
@@ -53,6 +54,7 @@ struct look {
 struct base {
     uint64_t fileid, size, version, data_version;
     bool unlinked;
+    bool outdated; /* writes that are done have moved its versions */
 };
 
 /* A regular file that is open, or is being changed. */
@@ -90,7 +92,8 @@ struct object {
     bool unsynced;      /* changes around the log may not be stable */
     uint64_t sending, paged_in;
     int64_t sending_deadline;
-    struct list news; /* on the log's list, if its entry must be written again */
+    unsigned unseen_batches; /* since the drain last asked for its attributes */
+    struct list news;        /* on the log's list, if its entry must be written again */
     struct fs_file *news_from;
     uint64_t losses;
     int loss;

@@ -453,6 +453,7 @@ int cache_layer(struct fs **fs, const struct cache_options *options,
     cache->store = options->store;
     cache->health = health;
     cache->options = *options;
+    cache->has_ctime = !((*fs)->features & FS_LACKS_POSIX_TIMES);
     list_init(&cache->looks);
     list_init(&cache->departed);
     store_name(cache->store, domain, strlen(domain), "", 0, cache->domain);

@@ -7,6 +7,9 @@
  *
  * The share's own writes change the version too, and no reply tells them from another client's. So
  * a written stream is good until the next open or lock as well, unless the share is exclusive.
+ *
+ * So is every stream from a server whose ctime may be a copy of mtime, as Samba's is, until some
+ * file shows otherwise. There a rewrite that puts the mtime back leaves no trace.
  */
 #include "cache/internal.h"
 
@@ -143,9 +146,12 @@ static void follow_version(struct cache *cache, struct object *object, const str
     struct stream *old = object->stream;
 
     object->version = fixed ? 0 : attr_version(attr);
-    object->stream = current || fixed ? stream_find(cache->store, &object->name, object->version,
-                                                    fixed ? 0 : probation_for(cache, attr))
-                                      : NULL;
+    cache->has_ctime |=
+        attr->ctime.tv_sec != attr->mtime.tv_sec || attr->ctime.tv_nsec != attr->mtime.tv_nsec;
+    bool trusted = fixed || (current && (cache->has_ctime || cache->options.exclusive));
+    object->stream = trusted ? stream_find(cache->store, &object->name, object->version,
+                                           fixed ? 0 : probation_for(cache, attr))
+                             : NULL;
     object->doubtful = !object->stream;
     if (!object->stream)
         object->stream = stream_new(cache->store, &object->name, object, cache->options.exclusive);

@@ -15,16 +15,19 @@ static const char usage[] =
     "                        [OPTION...]\n"
     "       pvnfs bench idle --socket-path SOCK [--seconds N] [--timeout N] [--json]\n"
     "       pvnfs bench walk --socket-path SOCK [--timeout N] [--json]\n"
+    "       pvnfs bench read --socket-path SOCK [--timeout N] [--json]\n"
     "\n"
     "Each takes the place of a guest, at native speed. 'load' measures I/O on one file, in a\n"
     "scratch folder that it removes. 'idle' and 'walk' write nothing, and measure what the daemon\n"
-    "uses while its guest rests, or remembers every file.\n"
+    "uses while its guest rests, or remembers every file. 'read' reads every file once.\n"
     "\n"
     "  --socket-path SOCK      a virtio-fs daemon, such as pvnfsd or virtiofsd\n"
     "  --blk-socket-path SOCK  a vhost-user-blk daemon with a blank disk, which is left blank\n"
     "  --direct SOURCE         the back end itself, called from this process\n"
     "  --credentials FILE      with --sign and --seal: for an SMB SOURCE, as in 'pvnfsd --help'\n"
-    "  --workload NAME         db (random, 67% reads; the default), randread, seqread or seqwrite\n"
+    "  --workload NAME         db (random, 67% reads; the default), randread, seqread, seqwrite,\n"
+    "                          or fsync (random writes, each followed by one; give --depth 1)\n"
+    "  --reopen                close the filled file and open it again, which leaves a cache cold\n"
     "  --seconds N             how long to measure (default 10)\n"
     "  --size SIZE             of the file (default 256M)\n"
     "  --block-size SIZE       a multiple of 512, up to 1M (default 8K; 1M when sequential)\n"
@@ -50,6 +53,7 @@ static const struct option known_options[] = {
     {"workers", required_argument, NULL, 'w'},
     {"poll-us", required_argument, NULL, 'p'},
     {"timeout", required_argument, NULL, 't'},
+    {"reopen", no_argument, NULL, 'r'},
     {"yes", no_argument, NULL, 'y'},
     {"json", no_argument, NULL, 'j'},
     {"help", no_argument, NULL, 'h'},
@@ -123,15 +127,26 @@ static bool run_walk(struct bench *bench)
     return succeeded(result, &error) && bench_report_walk(&footprint, bench->json);
 }
 
+static bool run_read(struct bench *bench)
+{
+    const struct target_options *target = &bench->load.target;
+    struct footprint footprint;
+    struct error error;
+    int result = footprint_read(target->address, target->patience, &footprint, &error);
+    return succeeded(result, &error) && bench_report_read(&footprint, bench->json);
+}
+
 static const struct benchmark {
     const char *name;
     bool (*run)(struct bench *bench);
     const char *options; /* those of known_options that it takes */
     const char *paths;
 } benchmarks[] = {
-    {"load", run_load, "vkDCGElszbdwptyjh", "one of --socket-path, --blk-socket-path and --direct"},
+    {"load", run_load, "vkDCGElszbdwptryjh",
+     "one of --socket-path, --blk-socket-path and --direct"},
     {"idle", run_idle, "vstjh", "--socket-path"},
     {"walk", run_walk, "vtjh", "--socket-path"},
+    {"read", run_read, "vtjh", "--socket-path"},
 };
 
 /* These return NULL, or what the option takes if `value` is not that. */
@@ -185,7 +200,7 @@ static const char *set_option(struct bench *bench, int option, const char *value
         return NULL;
     case 'l':
         load->workload = workload_find(value);
-        return load->workload ? NULL : "db, randread, seqread or seqwrite";
+        return load->workload ? NULL : "db, randread, seqread, seqwrite or fsync";
     case 's':
         return set_duration(&load->duration, value);
     case 't':
@@ -205,6 +220,7 @@ static const char *set_option(struct bench *bench, int option, const char *value
         return NULL;
     default:
         load->target.overwrite |= option == 'y';
+        load->reopens |= option == 'r';
         load->target.sign |= option == 'G';
         load->target.seal |= option == 'E';
         bench->json |= option == 'j';
@@ -223,6 +239,8 @@ static int settle_sizes(struct load_options *load, struct error *error)
     if (load->target.workers * load->target.depth > TARGET_MAX_LANES)
         return error_set(error, -EINVAL, "--workers times --depth must not exceed %d",
                          TARGET_MAX_LANES);
+    if (load->workload->syncs && load->target.workers * load->target.depth > 1)
+        return error_set(error, -EINVAL, "the fsync workload needs --depth 1, and one worker");
     return 0;
 }
 
@@ -250,6 +268,8 @@ static int parse(const struct benchmark *benchmark, int argc, char **argv, struc
         return error_set(error, -EINVAL, "unexpected '%s'", argv[optind]);
     if (paths != 1)
         return error_set(error, -EINVAL, "give %s, once", benchmark->paths);
+    if (bench->load.reopens && bench->load.open != target_open_virtiofs)
+        return error_set(error, -EINVAL, "--reopen needs --socket-path");
     return settle_sizes(&bench->load, error);
 }
 
@@ -267,7 +287,7 @@ int command_bench(int argc, char **argv)
     const char *name = argc > 1 ? argv[1] : "";
     const struct benchmark *benchmark = find_benchmark(name);
     AUTO_FREE struct bench *bench = must_calloc(1, sizeof(*bench));
-    struct error error = {"give a benchmark: load, idle or walk"};
+    struct error error = {"give a benchmark: load, idle, walk or read"};
 
     bench->load = (struct load_options){
         .target = {.size = 256 * MIB, .patience = 30 * SECOND, .workers = 1, .depth = 8},

@@ -159,3 +159,17 @@ bool bench_report_walk(const struct footprint *footprint, bool as_json)
            footprint->entries, each, added);
     return finish_footprint(footprint, NULL);
 }
+
+bool bench_report_read(const struct footprint *footprint, bool as_json)
+{
+    AUTO_FREE char *checksum = must_printf("%016" PRIx64, footprint->checksum);
+
+    if (as_json)
+        return finish_footprint(footprint,
+                                json_pack("{si sI sI ss}", "schema", 1, "entries",
+                                          (json_int_t)footprint->entries, "bytes",
+                                          (json_int_t)footprint->bytes, "checksum", checksum));
+    printf("read: %" PRIu64 " entries, %.1f MiB, checksum %s\n", footprint->entries,
+           ratio(footprint->bytes, MIB), checksum);
+    return finish_footprint(footprint, NULL);
+}

@@ -8,3 +8,4 @@ bool bench_report_load(const char *path, const struct load_options *options,
                        const struct load_result *result, bool as_json);
 bool bench_report_idle(const struct footprint *footprint, bool as_json);
 bool bench_report_walk(const struct footprint *footprint, bool as_json);
+bool bench_report_read(const struct footprint *footprint, bool as_json);

@@ -8,7 +8,8 @@ pvnfs-bench - measure a share, a virtual disk or a source at native speed
 
 *pvnfs bench load* *--socket-path* _SOCK_ | *--blk-socket-path* _SOCK_ | *--direct* _SOURCE_ [_OPTION_...]++
 *pvnfs bench idle* *--socket-path* _SOCK_ [_OPTION_...]++
-*pvnfs bench walk* *--socket-path* _SOCK_ [_OPTION_...]
+*pvnfs bench walk* *--socket-path* _SOCK_ [_OPTION_...]++
+*pvnfs bench read* *--socket-path* _SOCK_ [_OPTION_...]
 
 # DESCRIPTION
 
@@ -23,6 +24,9 @@ Each takes the place of a guest, so no guest may be using the socket.
 *walk*
 	Measures what the daemon uses when its guest remembers every file. It writes
 	nothing.
+
+*read*
+	Reads every file once, and prints the time and a checksum. It writes nothing.
 
 # OPTIONS
 
@@ -39,7 +43,12 @@ Each takes the place of a guest, so no guest may be using the socket.
 	For an SMB _SOURCE_, as in *pvnfsd*(1).
 
 *--workload* _NAME_
-	*db* (random, 67% reads; the default), *randread*, *seqread* or *seqwrite*.
+	*db* (random, 67% reads; the default), *randread*, *seqread*, *seqwrite*, or
+	*fsync* (random writes, each followed by one; it needs *--depth 1*).
+
+*--reopen*
+	Close the filled file and open it again, which leaves the host's cache cold
+	unless the share has *--cache-exclusive*.
 
 *--seconds* _N_
 	How long to measure (10).

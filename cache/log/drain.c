@@ -13,6 +13,8 @@
 #define FEW_RECORDS 8  /* are sent as stable writes, which saves the round trip of a commit */
 #define LANDING_TIME 5 /* seconds within which a write that was sent should take effect */
 #define REFUSALS_MAX 3 /* before writes are set aside */
+#define UNSEEN_MAX 64  /* batches in a row after which a file's attributes are not asked for */
+#define BARRIERS_TO_START 64
 #define RETRY_FIRST (50 * MILLISECOND)
 #define RETRY_LONGEST SECOND
 
@@ -20,12 +22,13 @@ struct batch {
     struct log *log;
     uint64_t last; /* 0 if it is empty */
     unsigned records, count;
+    bool another_follows; /* at once */
     struct batch_file {
         struct batch *batch;
         struct fs_file *file;
         int result;
         struct fs_attr attr; /* after the batch */
-        uint64_t seen;
+        uint64_t seen;       /* 0 if `attr` was not asked for */
     } files[BATCH_FILES];
 };
 
@@ -45,16 +48,20 @@ int log_drain(struct log *log, const struct object *object)
     return 0;
 }
 
-/* When the oldest record must go: at once if somebody waits, or the log is half full. */
-static uint64_t due_time(struct log *log)
+/* When it must go: at once if somebody waits, the log is half full, or barriers pile up. */
+static uint64_t due_time_of(const struct log *log, const struct record *oldest)
 {
-    const struct record *oldest = list_first(&log->queue, struct record, link);
-
     if (!oldest || log->closing || log->abandoned)
         return NEVER;
-    if (log->wanted >= oldest->serial || log->broken || log->segment_count > log->segment_limit / 2)
+    if (log->wanted >= oldest->serial || log->broken ||
+        log->segment_count > log->segment_limit / 2 || log->barriers >= BARRIERS_TO_START)
         return 0;
     return oldest->time + (log->cache->options.drain_delay ?: DEFAULT_DELAY);
+}
+
+static uint64_t due_time(struct log *log)
+{
+    return due_time_of(log, list_first(&log->queue, struct record, link));
 }
 
 static bool add_file(struct batch *batch, struct fs_file *file)
@@ -78,8 +85,10 @@ static void choose_batch(struct log *log, struct batch *batch)
         return;
     list_for_each (struct record, record, &log->queue, link) {
         if (batch->last &&
-            (record->after_barrier || batch->records == BATCH_RECORDS || bytes >= BATCH_BYTES))
+            (record->after_barrier || batch->records == BATCH_RECORDS || bytes >= BATCH_BYTES)) {
+            batch->another_follows = due_time_of(log, record) <= now_ns();
             break;
+        }
         if (!record->is_void && !add_file(batch, record->file))
             break;
         batch->last = record->serial;
@@ -88,13 +97,17 @@ static void choose_batch(struct log *log, struct batch *batch)
     }
 }
 
+static int64_t landing_deadline(const struct log *log)
+{
+    return time(NULL) + MAX(log->cache->source_lead, 0) / (int64_t)SECOND + LANDING_TIME;
+}
+
 static void announce_batch(struct log *log, const struct batch *batch)
 {
     for (unsigned i = 0; i < batch->count; i++) {
         struct object *object = batch->files[i].file->object;
         object->sending = MAX(object->sending, batch->last);
-        object->sending_deadline =
-            time(NULL) + MAX(log->cache->source_lead, 0) / (int64_t)SECOND + LANDING_TIME;
+        object->sending_deadline = landing_deadline(log);
         log_add_news(log, batch->files[i].file);
     }
 }
@@ -106,6 +119,7 @@ static YIELDS void sync_file(void *arg)
         one->result = BELOW(one->file->cache, fsync, one->file->below, false);
 }
 
+/* Between one fsync's writes and the next's, asking each time would halve the drain's speed. */
 static YIELDS void learn_new_base(void *arg)
 {
     struct batch_file *one = arg;
@@ -113,6 +127,10 @@ static YIELDS void learn_new_base(void *arg)
     struct object *object = file->object;
     struct cache *cache = file->cache;
 
+    if (one->batch->another_follows && object->last_serial > one->batch->last &&
+        ++object->unseen_batches < UNSEEN_MAX)
+        return;
+    object->unseen_batches = 0;
     one->seen = ++cache->clock;
     one->result = BELOW(cache, getattr, &file->cred, &object->handle, file->below, &one->attr);
     if (one->result == 0)
@@ -155,15 +173,23 @@ static void finish_batch(struct log *log, const struct batch *batch)
     for (unsigned i = 0; i < batch->count; i++) {
         const struct batch_file *one = &batch->files[i];
         struct object *object = one->file->object;
-        object->base = base_of(&one->attr);
-        object->base_seen = one->seen;
-        object->sending = 0;
+        if (one->seen) {
+            object->base = base_of(&one->attr);
+            object->base_seen = one->seen;
+            object->sending = 0;
+        } else {
+            object->base.outdated = true;
+            object->sending_deadline = landing_deadline(log);
+        }
         log_add_news(log, one->file);
     }
     log->done = batch->last;
     while ((record = list_first(&log->queue, struct record, link)) &&
            record->serial <= batch->last) {
         struct fs_file *file = record->file;
+        struct base *base = &file->object->base;
+        if (base->outdated && !record->is_void)
+            base->size = MAX(base->size, record->offset + record->size);
         log_finish_record(log, record);
         if (!file->records && file->stranded)
             list_append(&log->closed, &file->closing);
@@ -242,12 +268,15 @@ void log_run_drain(void *arg)
             waitq_wait_until(&log->work, due_time(log), "writes to drain");
             continue;
         }
+        uint64_t start = now_ns();
         settle(log, &batch);
         if (!batch.last)
             continue;
         int result = send_batch(log, &batch, &failed);
         if (result == 0)
             finish_batch(log, &batch);
+        if (result == 0 && batch.records <= FEW_RECORDS)
+            log->pace = (63 * log->pace + MIN(now_ns() - start, SECOND / 10)) / 64;
         if (result == 0 || handle_failure(log, failed, result, ++tries))
             tries = 0;
         else

@@ -21,6 +21,7 @@ struct log_segment {
     struct list link;
     struct lease lease;
     unsigned users; /* records with data here, and writes to it */
+    bool for_pages; /* it may lie past a limit, which data must not */
 };
 
 struct record {
@@ -59,6 +60,8 @@ struct log {
     struct record *unpaged;
     uint64_t tail, paged, stable, done, settled;
     bool barrier_due;
+    uint64_t barriers;         /* in the queue */
+    uint64_t pace;             /* how long the drain has lately taken for each */
     unsigned appends, writing; /* calls at work, and their records on the way to the device */
 
     struct coro_mutex paging;

@@ -10,6 +10,7 @@
 #define DEFAULT_LOG_SIZE ((uint64_t)1 << 30)
 #define SEGMENTS_AT_LEAST 4
 #define RECORDS_PER_PAGE 72
+#define BACKLOG_TIME (20 * SECOND)
 #define SEAL_DELAY (100 * MILLISECOND)
 
 struct log *log_new(struct cache *cache, struct store_log *claim)
@@ -23,6 +24,7 @@ struct log *log_new(struct cache *cache, struct store_log *claim)
     log->cache = cache;
     log->store = cache->store;
     log->claim = claim;
+    log->pace = MILLISECOND;
     log->segment_limit =
         (uint32_t)MAX(MIN(size, store_size(log->store) / 2) / segment_size, SEGMENTS_AT_LEAST);
     for (size_t i = 0; i < ARRAY_LEN(lists); i++)
@@ -79,20 +81,28 @@ static YIELDS int find_room(struct log *log, uint32_t blocks, bool for_page,
                          : store_log_extend(log->store, log->claim, log->last_number + 1, for_page,
                                             &lease);
             if (result == 0)
-                log_add_segment(log, &lease);
+                log_add_segment(log, &lease)->for_pages = for_page;
         }
         coro_mutex_unlock(&log->extending);
     }
-    return result;
+    if (result || for_page || !(*out)->for_pages)
+        return result;
+    (*out)->for_pages =
+        log->segment_count > log->segment_limit || store_logs_are_overfull(log->store);
+    return (*out)->for_pages ? -ENOSPC : 0;
 }
 
-/* Gives up if it is other shares' logs that fill the store. */
+/*
+ * Gives up if it is other shares' logs that fill the store. Each barrier costs the drain a round
+ * trip, and a close waits for them all. So a log is also full once they add up to BACKLOG_TIME.
+ */
 static YIELDS int await_room(struct log *log, uint32_t blocks, struct log_segment **out)
 {
     for (uint64_t failures = log->failures;;) {
         if (log->broken || log->abandoned || log->failures != failures)
             return -EIO;
-        int result = find_room(log, blocks, false, out);
+        int result =
+            log->barriers * log->pace > BACKLOG_TIME ? -ENOSPC : find_room(log, blocks, false, out);
         if (result != -ENOSPC)
             return result < 0 ? break_log(log, result) : 0;
         if (log->settled == log->tail && !log->writing)
@@ -109,7 +119,9 @@ static bool add_file_entry(struct log *log, struct page *page, struct fs_file *f
     struct object *object = file->object;
     bool renames = cache->renames || cache->last_rename > object->base_seen;
     struct entry_log_file entry = {
-        .flags = (renames ? LOG_FILE_RENAMES : 0) | (object->base.unlinked ? LOG_FILE_UNLINKED : 0),
+        .flags = (renames ? LOG_FILE_RENAMES : 0) |
+                 (object->base.unlinked ? LOG_FILE_UNLINKED : 0) |
+                 (object->base.outdated ? LOG_FILE_OUTDATED : 0),
         .id = object->id,
         .fileid = object->base.fileid,
         .size = object->base.size,
@@ -272,7 +284,9 @@ struct record *log_enqueue(struct log *log, const struct record *model)
     record->after_barrier |= log->barrier_due;
     record->time = loop_now();
     log->barrier_due = false;
-    if (list_empty(&log->queue) || log->segment_count > log->segment_limit / 2)
+    log->barriers += record->after_barrier;
+    if (list_empty(&log->queue) || log->segment_count > log->segment_limit / 2 ||
+        (record->after_barrier && powerof2(log->barriers)))
         waitq_wake_all(&log->work);
     list_append(&log->queue, &record->link);
     log->unpaged = log->unpaged ?: record;
@@ -296,6 +310,7 @@ void log_finish_record(struct log *log, struct record *record)
     list_remove(&record->link);
     list_append(&log->finished, &record->link);
     record->file = NULL;
+    log->barriers -= record->after_barrier;
     file->object->dirty--;
     file->object->last_change = ++log->cache->clock;
     file->records--;

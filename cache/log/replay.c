@@ -5,6 +5,7 @@
  * The log knows each file's version from before the writes that are not done. If none of them was
  * on its way, another version is another client's doing. If some were, the change is taken for
  * theirs only if it came in time, left a size that they could have left, and one of them shows.
+ * None need show if the drain went on from earlier writes without asking for the version.
  */
 #include "cache/log/scan.h"
 #include "cache/walk.h"
@@ -120,7 +121,8 @@ static YIELDS int is_untouched(struct log *log, const struct scanned_file *scann
     if (!entry->sending || attr->ctime.tv_sec > entry->deadline || attr->size < entry->size ||
         attr->size > MAX(entry->size, object->logged_end))
         return false;
-    return log->cache->options.exclusive || entry->sending <= log->done
+    return log->cache->options.exclusive || entry->sending <= log->done ||
+                   (entry->flags & LOG_FILE_OUTDATED)
                ? true
                : shows_a_write(log, scanned);
 }
@@ -141,8 +143,12 @@ static YIELDS int judge(struct log *log, const struct scanned_file *scanned)
         return log_set_aside(log, file, "it was changed while writes to it were in the log");
     /* What was on its way may not be stable, so the source can still fall back to the old base. */
     if (entry->sending > log->done) {
-        file->object->base = (struct base){entry->fileid, entry->size, entry->version,
-                                           entry->data_version, file->object->base.unlinked};
+        file->object->base = (struct base){entry->fileid,
+                                           entry->size,
+                                           entry->version,
+                                           entry->data_version,
+                                           file->object->base.unlinked,
+                                           entry->flags & LOG_FILE_OUTDATED};
         file->object->sending = entry->sending;
         log->cache->last_rename =
             entry->flags & LOG_FILE_RENAMES ? ++log->cache->clock : log->cache->last_rename;

@@ -121,6 +121,7 @@ struct entry_file {
 enum log_file_flag {
     LOG_FILE_RENAMES = 1 << 0, /* the share's own changes of names may have moved its ctime */
     LOG_FILE_UNLINKED = 1 << 1,
+    LOG_FILE_OUTDATED = 1 << 2, /* writes that are done have moved its versions */
 };
 
 /* Precedes the file's writes in each page. The path is stored up to its NUL. */

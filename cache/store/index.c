@@ -20,7 +20,7 @@ bool index_init(struct index *index, uint32_t segments, uint32_t segment_blocks)
     *index = (struct index){
         .blocks = blocks,
         .segment_blocks = segment_blocks,
-        .extent_count = blocks / 2 + blocks / 64,
+        .extent_count = blocks / 2 + blocks / 64 - 2 * segments, /* room for their own records */
         .chain_count = blocks / 4,
         .sets = blocks / 13 / WAYS,
         .ghost_count = blocks / 8,

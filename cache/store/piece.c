@@ -81,8 +81,9 @@ static void hold(struct piece *piece)
 
 static struct piece *take_piece(struct store *store)
 {
-    if (list_empty(&store->free_pieces) && !list_empty(&store->idle_pieces))
-        free_piece(store, list_first(&store->idle_pieces, struct piece, link));
+    struct piece *idle = list_first(&store->idle_pieces, struct piece, link);
+    if (idle && list_empty(&store->free_pieces))
+        free_piece(store, idle);
     struct piece *piece = list_pop(&store->free_pieces, struct piece, link);
     if (piece) {
         piece->users = 1;

@@ -62,7 +62,7 @@ static YIELDS void examine(struct store *store, uint32_t number, struct finding 
     segment->sequence = header.sequence;
     segment->number = header.number;
     segment->uses = header.uses;
-    segment->used = header.kind == SEGMENT_CACHE ? 2 : store->segment_blocks;
+    segment->used = store->segment_blocks;
     store->sequence = MAX(store->sequence, header.sequence);
     learn_totals(store, &header.totals);
     if (header.kind == SEGMENT_LOG) {
@@ -126,6 +126,12 @@ static void replay_file(struct store *store, const struct entry_file *file)
     }
 }
 
+static void forget_all(struct store *store)
+{
+    index_clear(&store->index);
+    memset(store->index.sums, 0, store->index.blocks * sizeof(*store->index.sums));
+}
+
 static void replay_page(struct store *store, const struct page *page)
 {
     union {
@@ -144,7 +150,7 @@ static void replay_page(struct store *store, const struct page *page)
         else if (entry.head.kind == ENTRY_FILE)
             replay_file(store, &entry.file);
         else
-            index_clear(&store->index);
+            forget_all(store);
     }
 }
 
@@ -161,10 +167,8 @@ static YIELDS void replay_segment(struct store *store, struct lease *lease)
         if (!page_is_valid(store, lease, block, &window[at]))
             break;
         replay_page(store, &window[at]);
-        lease->data_blocks = window[at].data_blocks;
         lease->pages++;
     }
-    store->segments[lease->segment].used = 2 + lease->pages + lease->data_blocks;
 }
 
 static int by_sequence(const void *one, const void *another, void *arg)
@@ -187,7 +191,7 @@ static YIELDS void replay_journal(struct store *store, const struct finding *fin
             continue;
         if (last.segment &&
             (segment->number != last.number + 1 || findings[number].previous_pages != last.pages)) {
-            index_clear(&store->index);
+            forget_all(store);
             gaps++;
         }
         last =
@@ -221,6 +225,20 @@ static void warn_of_headers(const struct store *store, const struct finding *fin
                  store->name, damaged);
 }
 
+/* A segment's data may be described by the pages of later ones. */
+static void count_used_blocks(struct store *store)
+{
+    const uint32_t *sum = store->index.sums;
+
+    for (struct segment *segment = store->segments;
+         segment < store->segments + store->segment_count; segment++) {
+        uint32_t used = 0;
+        for (uint32_t i = 0; i < store->segment_blocks; i++)
+            used += *sum++ != 0;
+        segment->used = segment->log ? store->segment_blocks : used;
+    }
+}
+
 void store_recover(struct store *store)
 {
     uint32_t count = store->segment_count;
@@ -240,4 +258,5 @@ void store_recover(struct store *store)
     for (uint32_t i = 1; i < count; i++)
         list_append(&store->rotation, &store->segments[order[i]].link);
     replay_journal(store, findings);
+    count_used_blocks(store);
 }

@@ -266,6 +266,14 @@ int store_log_extend(struct store *store, struct store_log *log, uint64_t number
     return room ? segment_take(store, &header, log, out) : -ENOSPC;
 }
 
+bool store_logs_are_overfull(struct store *store)
+{
+    store_lock(store);
+    bool overfull = store->log_segments > store->segment_count / 4 * 2;
+    store_unlock(store);
+    return overfull;
+}
+
 int store_log_release(struct store *store, const struct lease *lease)
 {
     struct segment_header header = {.kind = SEGMENT_DRAINED};

@@ -57,6 +57,8 @@ void store_log_close(struct store *store, struct store_log *log);
 /* -ENOSPC once logs hold half the store; or, for one that is `draining`, three quarters. */
 YIELDS int store_log_extend(struct store *store, struct store_log *log, uint64_t number,
                             bool draining, struct lease *out);
+/* Whether they hold more than that half. */
+bool store_logs_are_overfull(struct store *store);
 /* Oldest first. */
 YIELDS int store_log_release(struct store *store, const struct lease *lease);
 void store_count_logged(struct store *store, size_t bytes);

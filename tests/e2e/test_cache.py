@@ -90,13 +90,14 @@ def test_warm_after_a_stop_and_after_a_crash(lab, server, disk, medium, monkeypa
     assert (status["io"] == "pmem") == (medium != "disk")
     assert nas_reads(daemon) == TOTAL
     assert status["shares"][0]["cache"]["hit_bytes"] >= TOTAL
-    assert status["index_bytes"] <= status["size_bytes"] * 0.0052
+    assert status["index_bytes"] <= status["size_bytes"] * 0.005
     fs.close()
     daemon.stop()
 
     daemon, fs = start(lab, server, options)
     check_tree(fs, server)
     assert nas_reads(daemon) == 0
+    assert TOTAL <= cache(daemon, "status")["used_bytes"] < 1.2 * TOTAL
     assert cache(daemon, "warm", "default", "/copy")["bytes"] == TOTAL
     crash(daemon, fs)
 

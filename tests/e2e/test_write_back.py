@@ -165,7 +165,9 @@ class History:
             if not any(number > max(group.values()) for number in found) and any(
                 found[place] != number for place, number in group.items()
             ):
-                state = [group.get(i) if group.get(i) == found[i] else n for i, n in enumerate(state)]
+                state = [
+                    group.get(i) if group.get(i) == found[i] else n for i, n in enumerate(state)
+                ]
                 break
             state = [group.get(place, number) for place, number in enumerate(state)]
             whole += 1

@@ -123,6 +123,7 @@ static int nas_getattr(struct fs *fs, const struct fs_cred *cred, const struct f
     unsigned number = handle->bytes[0];
 
     step(4);
+    nas_of(fs)->getattrs++;
     if (handle->size != 1 || number > FILES)
         return -ESTALE;
     const struct contents *now = &nas_of(fs)->now[number];

@@ -38,7 +38,7 @@ struct nas {
     struct contents now[FILES + 1], stable[FILES + 1];
     time_t epoch;
     bool clock_stopped; /* changes leave the timestamps as they are */
-    unsigned created, reads;
+    unsigned created, reads, getattrs;
     int write_error;
     bool lost_the_right; /* to write */
     void (*on_write)(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,

@@ -228,6 +228,79 @@ static void a_full_source_stalls_the_drain_and_then_a_full_log_the_writer(void *
     rig_stop(&rig);
 }
 
+/* The source is full, so that nothing drains. A sync's page may pass the limit; data may not. */
+static void syncs_do_not_carry_a_log_past_its_size(void **state)
+{
+    struct timer timer = {.fire = make_room};
+
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    nas.write_error = -ENOSPC;
+    timer_start(&timer, now_ns() + 300 * MILLISECOND);
+    for (int i = 0; i < 600; i++) {
+        struct store_status status;
+        memset(data, i, 2 * BLOCK);
+        assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, 2 * BLOCK), 0, FS_WRITE_STABLE),
+                         2 * BLOCK);
+        store_status(rig.store, &status);
+        assert_true(status.log_bytes <= DISK_SIZE / 4 + 2 * (uint64_t)status.segment_size);
+    }
+    assert_false(timer_running(&timer));
+    assert_null(strstr(rig.health.last_error.text, "log cannot be written"));
+    assert_int_equal(ON(&rig, close, file), 0);
+    rig_stop(&rig);
+}
+
+static struct nas nas_at_cut;
+static struct disk *disk_at_cut;
+
+static void cut_before_block_10(struct nas *now, unsigned file, const uint64_t *words,
+                                uint64_t offset, size_t size)
+{
+    if (offset == 10 * BLOCK) {
+        nas_at_cut = *now;
+        disk_at_cut = disk_after_power_cut(disk);
+    }
+}
+
+/* Returns how many copies the replay made. */
+static unsigned cut_a_run_of_barriers(time_t later_change)
+{
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    for (unsigned i = 0; i < 20; i++) {
+        write_block(file, i, 'x');
+        assert_int_equal(ON(&rig, fsync, file, false), 0);
+    }
+    nas.on_write = cut_before_block_10;
+    unsigned getattrs = nas.getattrs;
+    ON(&rig, close, file);
+    assert_int_equal(nas.getattrs - getattrs, 1);
+    rig_stop(&rig);
+
+    disk_free(disk);
+    disk = disk_at_cut;
+    nas = nas_at_cut;
+    nas.on_write = NULL;
+    nas.epoch += later_change;
+    start(back);
+    rig_stop(&rig);
+    return nas.created;
+}
+
+static void a_run_of_barriers_drains_at_one_call_each_and_replays(void **state)
+{
+    assert_int_equal(cut_a_run_of_barriers(0), 0);
+    assert_int_equal(at_source(0, 19), 'x');
+}
+
+static void a_change_after_such_a_run_is_a_conflict(void **state)
+{
+    assert_int_equal(cut_a_run_of_barriers(3600), 1);
+    assert_int_equal(at_source(0, 19), 'a');
+    assert_int_equal(at_source(FILES, 19), 'x');
+}
+
 static void a_hold_leaves_nothing_in_the_log(void **state)
 {
     start(back);
@@ -283,6 +356,9 @@ static int run(void *unused)
         TEST(a_log_survives_the_loss_of_one_header_and_one_superblock),
         TEST(a_share_that_is_no_longer_the_writer_keeps_its_log),
         TEST(a_full_source_stalls_the_drain_and_then_a_full_log_the_writer),
+        TEST(syncs_do_not_carry_a_log_past_its_size),
+        TEST(a_run_of_barriers_drains_at_one_call_each_and_replays),
+        TEST(a_change_after_such_a_run_is_a_conflict),
         TEST(a_hold_leaves_nothing_in_the_log),
         TEST(the_wear_figures_match_the_device),
     };
