@@ -19,7 +19,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structures are st
 #define SUPERBLOCK_COPY 32 /* the block that holds the second one */
 
 #define FILE_NAME_SIZE 16
-#define DIGEST_SIZE 19
+#define PRINT_SIZE 11
 #define LOG_SHARE_MAX 256
 #define LOG_SOURCE_MAX 3072
 #define LOG_PATH_MAX 1024
@@ -95,8 +95,8 @@ struct entry {
 struct entry_data {
     struct entry head;
     uint32_t block, stamp; /* the low half of its segment's */
-    uint8_t count, has_digest, unused[3];
-    uint8_t digest[DIGEST_SIZE];
+    uint8_t count, has_print, unused[3];
+    uint8_t print[PRINT_SIZE]; /* of a whole chunk: a keyed digest of its domain and sums */
     uint32_t sums[CHUNK_BLOCKS];
 };
 

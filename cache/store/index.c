@@ -173,7 +173,7 @@ struct extent *index_map(struct index *index, uint64_t stream, uint32_t chunk, u
     return &index->extents[slot];
 }
 
-/* Names and digests are keyed hashes already. */
+/* Names and prints are keyed hashes already. */
 static size_t set_of(const struct index *index, const uint8_t *key)
 {
     uint32_t hash;
@@ -206,37 +206,39 @@ static bool digest_is_live(const struct index *index, const struct digest_record
     return record->block && record->lap == index->laps[record->block / index->segment_blocks];
 }
 
-/* A digest may lie in either of two sets, so that hardly any is lost before the table is full. */
-static struct digest_record *digest_way(struct index *index, const uint8_t *digest, unsigned way)
+/* A print may lie in either of two sets, so that hardly any is lost before the table is full. */
+static struct digest_record *print_way(struct index *index, const uint8_t *print, unsigned way)
 {
-    return index->digests + set_of(index, digest + way % 2 * sizeof(uint32_t)) + way / 2;
+    return index->digests + set_of(index, print + way % 2 * sizeof(uint32_t)) + way / 2;
 }
 
-uint32_t index_find_digest(struct index *index, const uint8_t digest[DIGEST_SIZE])
+static const uint8_t *tag_of(const uint8_t print[PRINT_SIZE])
+{
+    return print + PRINT_SIZE - TAG_SIZE;
+}
+
+struct digest_record *index_find_print(struct index *index, const uint8_t print[PRINT_SIZE])
 {
     for (unsigned way = 0; way < 2 * WAYS; way++) {
-        const struct digest_record *record = digest_way(index, digest, way);
-        if (!memcmp(record->digest, digest, DIGEST_SIZE) && digest_is_live(index, record))
-            return record->block;
+        struct digest_record *record = print_way(index, print, way);
+        if (!memcmp(record->tag, tag_of(print), TAG_SIZE) && digest_is_live(index, record))
+            return record;
     }
-    return 0;
+    return NULL;
 }
 
-void index_add_digest(struct index *index, const uint8_t digest[DIGEST_SIZE], uint32_t block)
+void index_add_print(struct index *index, const uint8_t print[PRINT_SIZE], uint32_t block)
 {
-    struct digest_record *chosen = digest_way(index, digest, digest[DIGEST_SIZE - 1] % (2 * WAYS));
+    struct digest_record *chosen = index_find_print(index, print);
 
-    for (unsigned way = 2 * WAYS; way--;) {
-        struct digest_record *record = digest_way(index, digest, way);
-        bool same = !memcmp(record->digest, digest, DIGEST_SIZE);
-        if (same || !digest_is_live(index, record))
-            chosen = record;
-        if (same)
-            break;
+    for (unsigned way = 0; way < 2 * WAYS && !chosen; way++) {
+        if (!digest_is_live(index, print_way(index, print, way)))
+            chosen = print_way(index, print, way);
     }
-    memcpy(chosen->digest, digest, DIGEST_SIZE);
-    chosen->block = block;
-    chosen->lap = index->laps[block / index->segment_blocks];
+    chosen = chosen ?: print_way(index, print, *tag_of(print) % (2 * WAYS));
+    *chosen =
+        (struct digest_record){.lap = index->laps[block / index->segment_blocks], .block = block};
+    memcpy(chosen->tag, tag_of(print), TAG_SIZE);
 }
 
 bool index_seen_before(struct index *index, uint64_t stream, uint64_t block)

@@ -8,6 +8,8 @@
 
 #define STREAM_BITS 41
 #define LAP_BITS 5
+#define DIGEST_SIZE 16
+#define TAG_SIZE 3
 
 /* Some blocks of one chunk of a stream. Block i, if `mask` has bit i, lies at base + i. */
 struct extent {
@@ -27,8 +29,10 @@ struct file_record {
     uint64_t too_new : 1; /* then `stream` is the instant when the version was first seen */
 };
 
+/* A whole chunk, found by its print: two places from the first 8 bytes, and the rest as a tag. */
 struct digest_record {
-    uint8_t digest[DIGEST_SIZE];
+    uint8_t tag[TAG_SIZE];
+    uint8_t digest[DIGEST_SIZE]; /* zeros until another chunk has come with the same print */
     uint8_t lap;
     uint32_t block; /* 0 if the slot is free */
 };
@@ -75,9 +79,8 @@ static inline uint32_t index_segment_of(const struct index *index, uint32_t base
 /* With `add`, a name that is not there gets a record without a stream. Else NULL. */
 struct file_record *index_file(struct index *index, const uint8_t name[FILE_NAME_SIZE], bool add);
 
-/* The first block of the data with this digest, or 0. */
-uint32_t index_find_digest(struct index *index, const uint8_t digest[DIGEST_SIZE]);
-void index_add_digest(struct index *index, const uint8_t digest[DIGEST_SIZE], uint32_t block);
+struct digest_record *index_find_print(struct index *index, const uint8_t print[PRINT_SIZE]);
+void index_add_print(struct index *index, const uint8_t print[PRINT_SIZE], uint32_t block);
 
 /* Whether this data was turned away lately. Remembers it, either way. */
 bool index_seen_before(struct index *index, uint64_t stream, uint64_t block);

@@ -150,7 +150,7 @@ bool note_unmap(struct stream *stream, uint32_t chunk, unsigned mask);
 
 void stream_free_if_unused(struct stream *stream);
 void store_digest(const struct store *store, const uint8_t domain[FILE_NAME_SIZE], const void *data,
-                  size_t size, uint8_t out[DIGEST_SIZE]);
+                  size_t size, uint8_t *out, size_t out_size);
 bool pieces_init(struct store *store);
 void pieces_cancel_all(struct store *store);
 bool piece_is_admitted(struct store *store, struct piece *piece);

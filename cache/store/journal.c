@@ -57,11 +57,11 @@ void store_journal_file(struct store *store, const struct stream *stream, uint64
 void note_data(struct store *store, struct entry_data *data, bool lasting)
 {
     memcpy(store->index.sums + data->block, data->sums, data->count * sizeof(*data->sums));
-    if (data->has_digest)
-        index_add_digest(&store->index, data->digest, data->block);
+    if (data->has_print)
+        index_add_print(&store->index, data->print, data->block);
     data->head = (struct entry){ENTRY_DATA, offsetof(struct entry_data, sums[data->count])};
     data->stamp = (uint32_t)store->segments[data->block / store->segment_blocks].stamp;
-    if (lasting || data->has_digest)
+    if (lasting || data->has_print)
         store_journal_add(store, &data->head);
 }
 

@@ -101,8 +101,8 @@ static void replay_data(struct store *store, const struct entry_data *data)
         !still_there(store, data->block, data->count, data->stamp))
         return;
     memcpy(store->index.sums + data->block, data->sums, data->count * sizeof(*data->sums));
-    if (data->has_digest)
-        index_add_digest(&store->index, data->digest, data->block);
+    if (data->has_print)
+        index_add_print(&store->index, data->print, data->block);
 }
 
 static void replay_map(struct store *store, const struct entry_map *map)

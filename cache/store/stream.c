@@ -31,9 +31,9 @@ void store_name(const struct store *store, const void *one, size_t one_size, con
 }
 
 void store_digest(const struct store *store, const uint8_t domain[FILE_NAME_SIZE], const void *data,
-                  size_t size, uint8_t out[DIGEST_SIZE])
+                  size_t size, uint8_t *out, size_t out_size)
 {
-    digest_of(store, domain, FILE_NAME_SIZE, data, size, out, DIGEST_SIZE);
+    digest_of(store, domain, FILE_NAME_SIZE, data, size, out, out_size);
 }
 
 static struct stream *in_use(struct store *store, uint64_t id)

@@ -75,7 +75,7 @@ YIELDS enum stream_result stream_read(struct stream *stream, const struct stream
 struct piece {
     uint8_t *data; /* a chunk's worth, of which blocks `first` to `end` count */
     unsigned first, end;
-    bool whole;  /* they are all that the chunk has, so worth a digest */
+    bool whole;  /* they are all that the chunk has, so they may be a duplicate */
     bool wanted; /* admit it even in place of hot data */
 
     /* The rest is the store's. */

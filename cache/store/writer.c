@@ -76,22 +76,59 @@ static YIELDS void write_batch(struct batch *batch)
     batch->count = batch->blocks = 0;
 }
 
-static YIELDS bool deduplicate(struct batch *batch, struct piece *piece,
-                               const struct entry_data *data)
+/* With the lock held. A stored chunk of the same domain and sums. */
+static struct digest_record *find_likeness(struct store *store, const struct entry_data *data)
 {
+    struct digest_record *record = index_find_print(&store->index, data->print);
+    return record && record->block % store->segment_blocks + data->count < store->segment_blocks &&
+                   !memcmp(store->index.sums + record->block, data->sums,
+                           data->count * sizeof(uint32_t))
+               ? record
+               : NULL;
+}
+
+static YIELDS bool device_holds(struct store *store, uint32_t block, const struct iovec *iov)
+{
+    uint8_t stored[CHUNK] BLOCK_ALIGNED;
+    return store_read(store, stored, block, iov->iov_len / BLOCK) == 0 &&
+           !memcmp(stored, iov->iov_base, iov->iov_len);
+}
+
+/*
+ * Sums only nominate a duplicate; SHA-256 decides. It costs more than all the rest of a miss, so a
+ * chunk gets its digest when its first duplicate comes, after a comparison of their bytes.
+ */
+static YIELDS bool deduplicate(struct batch *batch, struct piece *piece,
+                               const struct entry_data *data, const struct iovec *iov)
+{
+    static const uint8_t unknown[DIGEST_SIZE];
     struct store *store = batch->store;
+    uint8_t digest[DIGEST_SIZE];
 
     for (unsigned i = 0; i < batch->count; i++) {
-        if (batch->data[i].has_digest && !memcmp(batch->data[i].digest, data->digest, DIGEST_SIZE))
+        if (batch->data[i].has_print && !memcmp(batch->data[i].print, data->print, PRINT_SIZE))
             write_batch(batch);
     }
     store_lock(store);
-    uint32_t block = index_find_digest(&store->index, data->digest);
-    bool found = block && block % store->segment_blocks + data->count < store->segment_blocks &&
-                 !memcmp(store->index.sums + block, data->sums, data->count * sizeof(uint32_t));
+    struct digest_record *record = find_likeness(store, data),
+                         seen = record ? *record : (struct digest_record){0};
+    store_unlock(store);
+    if (!record)
+        return false;
+
+    store_digest(store, piece->stream->name.domain, iov->iov_base, iov->iov_len, digest,
+                 DIGEST_SIZE);
+    if (memcmp(seen.digest, unknown, DIGEST_SIZE) ? memcmp(seen.digest, digest, DIGEST_SIZE) != 0
+                                                  : !device_holds(store, seen.block, iov))
+        return false;
+
+    store_lock(store);
+    record = find_likeness(store, data);
+    bool found = record && record->block == seen.block && record->lap == seen.lap;
     if (found) {
-        store->deduplicated += data->count * BLOCK;
-        finish(store, piece, block);
+        memcpy(record->digest, digest, DIGEST_SIZE);
+        store->deduplicated += iov->iov_len;
+        finish(store, piece, seen.block);
     }
     store_unlock(store);
     return found;
@@ -101,14 +138,15 @@ static YIELDS void add_piece(struct batch *batch, struct piece *piece)
 {
     struct store *store = batch->store;
     struct entry_data data = {.count = (uint8_t)(piece->end - piece->first),
-                              .has_digest = piece->whole};
+                              .has_print = piece->whole};
     struct iovec iov = {piece->data + piece->first * BLOCK, data.count * BLOCK};
 
     for (unsigned i = 0; i < data.count; i++)
         data.sums[i] = store_sum(store, (uint8_t *)iov.iov_base + i * BLOCK);
     if (piece->whole) {
-        store_digest(store, piece->stream->name.domain, iov.iov_base, iov.iov_len, data.digest);
-        if (deduplicate(batch, piece, &data))
+        store_digest(store, piece->stream->name.domain, data.sums, data.count * sizeof(*data.sums),
+                     data.print, PRINT_SIZE);
+        if (deduplicate(batch, piece, &data, &iov))
             return;
     }
     if (batch->blocks + data.count > MIN(lease_room(store, &store->open), BATCH_BLOCKS))
