@@ -29,6 +29,7 @@ struct search {
     const struct wanted_file *wanted;
     struct fs_entry *out;
     char **path;
+    bool by_number; /* alone */
 };
 
 static YIELDS int has_key(struct search *search, const struct fs_handle *handle)
@@ -55,7 +56,7 @@ static YIELDS int examine(struct walk *walk, const struct fs_entry *entry, const
     struct search *search = container_of(walk, struct search, walk);
 
     int result = S_ISREG(entry->attr.mode) && entry->attr.fileid == search->wanted->fileid
-                     ? has_key(search, &entry->handle)
+                     ? search->by_number ? FOUND : has_key(search, &entry->handle)
                      : 0;
     if (result == FOUND) {
         *search->out = *entry;
@@ -71,6 +72,8 @@ static YIELDS int search_as(struct search *search, const struct fs_cred *cred, b
     struct fs_entry entry;
 
     search->walk.cred = cred;
+    /* An SMB key holds the time of birth, which Samba may make up from times that move. */
+    search->by_number = !everywhere && (search->walk.fs->features & FS_LACKS_POSIX_TIMES);
     int result = everywhere ? walk_tree(&search->walk, "")
                             : walk_to(search->walk.fs, cred, search->wanted->path, &entry)
                                   ?: examine(&search->walk, &entry, search->wanted->path);

@@ -120,6 +120,7 @@ def test_shares_merge_their_misses(lab, server):
     assert nas_reads(daemon) == 8 * KIB
 
 
+@pytest.mark.sanitize
 def test_copies_are_stored_once_within_a_domain(lab, server):
     daemon, fs = start(lab, server, cache_options(lab))
     check_tree(fs, server)
@@ -178,6 +179,33 @@ def test_changes_behind_the_cache_show(lab, server):
     assert read_file(start(lab, server, options)[1], "down") == b"6" * STEP
 
 
+@pytest.mark.parametrize("exclusive", [False, True], ids=["shared", "exclusive"])
+def test_samba_is_trusted_across_opens_only_if_exclusive(lab, exclusive):
+    """Its ctime is a copy of mtime, so a rewrite can leave no trace."""
+    source = lab.source("smb")
+    path = source.directory / "f"
+    path.write_bytes(b"1" * STEP)
+    os.utime(path, (1e9, 1e9))
+    options = cache_options(lab, "64M", *["--cache-exclusive"] * exclusive)
+    daemon = lab.daemon(source, *options)
+    fs = lab.virtiofs(daemon)
+    file = fs.open_path("f", os.O_RDONLY)
+    assert read_open(fs, file) == read_open(fs, file) == b"1" * STEP
+    assert nas_reads(daemon) == STEP
+    fs.close_file(file)
+    if exclusive:
+        fs.close()
+        daemon.stop()
+        daemon = lab.daemon(source, *options)
+        fs = lab.virtiofs(daemon)
+        assert read_file(fs, "f") == b"1" * STEP
+        assert nas_reads(daemon) == 0
+        path.write_bytes(b"2" * STEP)
+    else:
+        rewrite(path, b"2")
+    assert read_file(fs, "f") == b"2" * STEP
+
+
 def test_a_reused_inode_number_is_another_file(lab, disk):
     """Even for a share that trusts timestamps at once."""
     fs = lab.virtiofs(lab.daemon(str(disk), *cache_options(lab), "--cache-exclusive"))
@@ -232,6 +260,7 @@ def test_the_write_budget_outlasts_a_restart(lab, server):
     check_tree(fs, server)
 
 
+@pytest.mark.sanitize
 def test_drop_and_check(lab, server):
     options = cache_options(lab)
     daemon, fs = start(lab, server, options)

@@ -80,6 +80,15 @@ def test_cached_ganesha(lab, nfs_server, version, mode):
     assert_passed(run(CONTRACT, *options, *cached(lab, mode), nfs_server.url(version)), BEHIND)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["write-through", "write-back"])
+def test_cached_samba(lab, mode):
+    server = lab.smb_server()
+    options = ["--can", "lock,allocate,copy", "--directory", server.directory, *cached(lab, mode)]
+    environment = os.environ | {"PVNFS_CREDENTIALS": server.credentials}
+    assert_passed(run(CONTRACT, *options, server.url(), env=environment), BEHIND)
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("mode", ["write-through", "write-back"])
 def test_cached_local(lab, mode):

@@ -37,8 +37,10 @@ def leave_a_log(lab, source, options, data=b"ours"):
     return path
 
 
-def test_what_waits_for_the_drain(lab):
-    source = lab.source("nfs4.2")
+@pytest.mark.sanitize
+@pytest.mark.parametrize("kind", ["nfs4.2", "smb"])
+def test_what_waits_for_the_drain(lab, kind):
+    source = lab.source(kind)
     daemon, fs = start(lab, source, holding_back(lab))
     file, other = fs.create(ROOT, "f"), fs.create(ROOT, "a")
     fs.setlk(file, 1, fcntl.F_WRLCK)
@@ -72,11 +74,27 @@ def test_fsync_does_not_need_the_server(lab):
     wait_until(lambda: (source.directory / "f").read_bytes() == b"data", "the drain")
 
 
-def test_replay_comes_before_serving(lab, source):
-    options = holding_back(lab)
+@pytest.mark.parametrize("kind", ["local", "nfs3", "nfs4.2", "smb"])
+def test_replay_comes_before_serving(lab, kind):
+    source, options = lab.source(kind), holding_back(lab)
     path = leave_a_log(lab, source, options)
     lab.daemon(source, *options, "--cache-mode", "off")
     assert path.read_bytes() == b"old oursold"
+
+
+@pytest.mark.parametrize("kind", ["nfs4.2", "smb"])
+def test_a_shares_earlier_writes_are_no_conflict(lab, kind):
+    """An SMB server may move the file's times once more when the connection ends."""
+    source, options = lab.source(kind), holding_back(lab)
+    daemon, fs = start(lab, source, options)
+    file = fs.create(ROOT, "f")
+    for offset in range(3):
+        cache(daemon, "flush")
+        fs.write(file, b"x", offset)
+        fs.fsync(file)
+    crash(daemon, fs)
+    lab.daemon(source, *options)
+    assert {path.name: path.read_bytes() for path in source.directory.iterdir()} == {"f": b"xxx"}
 
 
 def test_replay_finds_a_file_that_has_moved(lab):
@@ -86,7 +104,7 @@ def test_replay_finds_a_file_that_has_moved(lab):
     assert (source.directory / "e/f").read_bytes() == b"old oursold"
 
 
-@pytest.mark.parametrize("kind", ["local", "nfs4.2"])
+@pytest.mark.parametrize("kind", ["local", "nfs4.2", "smb"])
 @pytest.mark.parametrize("removed", [False, True], ids=["changed", "removed"])
 def test_a_conflict_keeps_both(lab, kind, removed):
     source, options = lab.source(kind), holding_back(lab)
@@ -175,8 +193,9 @@ class History:
         return whole
 
 
-def test_kills_lose_nothing_that_was_synced(lab):
-    source, chance = lab.source("nfs4.2"), random.Random(1)
+@pytest.mark.parametrize("kind", ["nfs4.2", "smb"])
+def test_kills_lose_nothing_that_was_synced(lab, kind):
+    source, chance = lab.source(kind), random.Random(1)
     options = cache_options(lab, "16M", "--cache-mode", "write-back", "--cache-drain-delay")
     history, synced = History(source.directory), 0
     for _ in range(KILLS + 1):

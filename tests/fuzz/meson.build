@@ -15,6 +15,9 @@ fuzz_targets += {'nfs3': [proto]}
 fuzz_targets += {'smb': [backend]}
 fuzz_targets += {'journal': [snapshot]}
 
+fuzz_targets += {'store': [cache, declare_dependency(sources: '../unit/cache/fakes.c',
+  link_args: '-Wl,--wrap=log_write')]}
+
 fuzzers = []
 foreach name, dependencies : fuzz_targets
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: dependencies,
