@@ -84,6 +84,8 @@ struct store {
     struct list idle_pieces; /* not admitted, but good for reading until the memory is needed */
     struct list queue;       /* for the writer */
     unsigned queued;
+    uint64_t last_offer;       /* of a piece */
+    uint64_t scanned_segments; /* filled since a pause, or since stored data was read twice */
 
     struct page *journal; /* a ring; the last page is still being filled */
     unsigned journal_first, journal_count;

@@ -3,15 +3,17 @@
  *
  * Segments are reused in rotation whatever they hold, so hot data is guarded at the door instead:
  * while the segment that would go next is hot, only data that has been asked for twice is admitted.
- * A scan then passes through the idle pieces and evicts nothing.
+ * A scan then passes through the idle pieces and evicts nothing. The same holds once a scan has
+ * gone round the whole store with nothing read twice: going on would only wear the device.
  */
 #include "cache/store/internal.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
-#define HOT_FRACTION 64  /* of a segment, that makes it worth guarding */
-#define QUEUE_TO_WAKE 32 /* pieces; fewer wait for the writer to come round */
+#define HOT_FRACTION 64   /* of a segment, that makes it worth guarding */
+#define SCAN_PAUSE SECOND /* without new data, that ends a scan */
+#define QUEUE_TO_WAKE 32  /* pieces; fewer wait for the writer to come round */
 
 bool pieces_init(struct store *store)
 {
@@ -112,7 +114,13 @@ static void publish(struct stream *stream, uint32_t chunk, struct piece *piece, 
 static bool is_welcome(struct store *store, struct piece *piece)
 {
     const struct segment *victim = piece->wanted ? NULL : segment_next_victim(store);
-    if (!victim || victim->hot < store->segment_blocks / HOT_FRACTION)
+    uint64_t now = now_ns();
+
+    if (now - store->last_offer > SCAN_PAUSE)
+        store->scanned_segments = 0;
+    store->last_offer = now;
+    if (!victim || (victim->hot < store->segment_blocks / HOT_FRACTION &&
+                    store->scanned_segments < store->segment_count))
         return true;
     piece->wanted = index_seen_before(&store->index, piece->stream->id,
                                       (uint64_t)piece->chunk * CHUNK_BLOCKS + piece->first);
@@ -340,6 +348,7 @@ static void pin_block(struct store *store, struct sources *sources, unsigned i, 
     sources->sums[i] = store->index.sums[extent->base + i];
     if (counted && !extent->unread && !extent->hot) {
         extent->hot = true;
+        store->scanned_segments = 0;
         segment->hot += (uint32_t)__builtin_popcount(extent->mask);
     }
     extent->unread &= !counted || i < last_of(extent->mask);

@@ -224,6 +224,7 @@ void store_drop(struct store *store)
         pieces_cancel_all(store);
         index_clear(&store->index);
         store_journal_reset(store);
+        store->scanned_segments = 0;
     }
     for (uint32_t i = 1; i < store->segment_count; i++) {
         store->segments[i].hot = 0;

@@ -40,6 +40,7 @@ static YIELDS bool make_room(struct store *store, uint32_t blocks)
     store_lock(store);
     store->segments[old.segment].held = false;
     store->segment_number = header.number;
+    store->scanned_segments++;
     store_unlock(store);
     return true;
 }

@@ -191,6 +191,23 @@ def test_native_script():
     assert judged == ["direct", "virtual", "virtual", "virtiofsd"]
 
 
+def cache_script(*options):
+    command = [TOP / "bench/cache", "--build", BUILD, "--seconds", "0.1", "--rounds", "1", "--json"]
+    return json.loads(run(*command, "--megabytes", "4", *options, timeout=900).stdout)["parts"]
+
+
+def test_cache_script_counts_what_sixteen_clients_read():
+    parts = cache_script("--only", "sharing", "--only", "round-trip", "--delay-us", "500")
+    assert parts["sharing"][0]["value"] >= 1
+    assert parts["round-trip"][0]["read_us"] >= 500
+
+
+@pytest.mark.long
+def test_cache_script():
+    figures = [one for part in cache_script().values() for one in part]
+    assert sum("met" in one for one in figures) == 19
+
+
 def test_memory_script_finds_no_descriptor_for_each_file():
     command = [TOP / "bench/memory", "--build", BUILD, "--files", "2500", "--seconds", "0.1"]
     reports = json.loads(run(*command, "--nfs", "4.2", "--json").stdout)["versions"]["4.2"]

@@ -318,21 +318,40 @@ static void a_hold_leaves_nothing_in_the_log(void **state)
     rig_stop(&rig);
 }
 
+/* Of some twelve times the device's size. */
+static void read_new_data(unsigned access)
+{
+    for (int round = 0; round < 200; round++) {
+        for (size_t i = 0; i < FILE_WORDS; i++)
+            nas.now[0].words[i] = random_below(UINT64_MAX);
+        nas.now[0].changes++;
+        struct fs_file *file = rig_open(&rig, 0, access);
+        ON(&rig, read, file, &FS_BUF_FLAT(data, FILE_SIZE), 0);
+        store_sync(rig.store);
+        ON(&rig, close, file);
+    }
+}
+
+static void an_endless_scan_stops_wearing_the_device(void **state)
+{
+    start(through);
+    read_new_data(FS_READ);
+    assert_true(disk->bytes_written < 8 * DISK_SIZE); /* a stalled test starts another lap */
+    change_at_source(0, 'b');
+    open_and_read('b');
+    open_and_read('b');
+    store_sync(rig.store);
+    assert_false(open_and_read('b'));
+    rig_stop(&rig);
+}
+
 static void the_wear_figures_match_the_device(void **state)
 {
     struct store_status status;
 
     start(through);
     uint64_t formatted = disk->bytes_written;
-    for (int round = 0; round < 200; round++) {
-        for (size_t i = 0; i < FILE_WORDS; i++)
-            nas.now[0].words[i] = random_below(UINT64_MAX);
-        nas.now[0].changes++;
-        struct fs_file *file = rig_open(&rig, 0, FS_READ);
-        ON(&rig, read, file, &FS_BUF_FLAT(data, FILE_SIZE), 0);
-        store_sync(rig.store);
-        ON(&rig, close, file);
-    }
+    read_new_data(FS_READ | FS_KEEP);
     rig_stop(&rig);
     start(through);
     store_status(rig.store, &status);
@@ -360,6 +379,7 @@ static int run(void *unused)
         TEST(a_run_of_barriers_drains_at_one_call_each_and_replays),
         TEST(a_change_after_such_a_run_is_a_conflict),
         TEST(a_hold_leaves_nothing_in_the_log),
+        TEST(an_endless_scan_stops_wearing_the_device),
         TEST(the_wear_figures_match_the_device),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
