@@ -11,3 +11,10 @@ if have_smb
   executable('smb-direct', 'smb_direct.c', '../backend/smb/credentials.c', '../stack/source.c',
     dependencies: [core, libsmb2])
 endif
+
+replay_lib = static_library('replay',
+  'replay/build.c', 'replay/load.c', 'replay/order.c', 'replay/plan.c', 'replay/plan_data.c',
+  'replay/plan_files.c', 'replay/plan_names.c', 'replay/replay.c',
+  'replay/report.c', 'replay/socket.c', 'replay/step.c', 'replay/tree.c',
+  dependencies: [bench, trace_tools])
+replay = declare_dependency(link_with: replay_lib, dependencies: [bench, trace_tools])

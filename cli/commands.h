@@ -4,6 +4,7 @@
 int command_check(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
+int command_trace(int argc, char **argv);
 int command_mount(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_metrics(int argc, char **argv);

@@ -127,7 +127,7 @@ static json_t *read_reply(FILE *stream)
     return message;
 }
 
-static json_t *exchange(const char *socket, const char *line, uint64_t patience)
+static json_t *exchange(const char *socket, const char *line, uint64_t patience, FILE **rest)
 {
     int fd = connect_to(socket, patience);
     FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
@@ -141,11 +141,20 @@ static json_t *exchange(const char *socket, const char *line, uint64_t patience)
                       ? "the daemon at %s does not answer; it may be stopped"
                       : "the daemon at %s hung up without an answer; is that its control socket?",
                   socket);
-    fclose(stream);
+    if (rest && json_object_get(reply, "stream"))
+        *rest = stream;
+    else
+        fclose(stream);
     return reply;
 }
 
 int control_call(const char *socket, json_t *request, uint64_t patience, json_t **reply)
+{
+    return control_call_for_stream(socket, request, patience, reply, NULL);
+}
+
+int control_call_for_stream(const char *socket, json_t *request, uint64_t patience, json_t **reply,
+                            FILE **rest)
 {
     AUTO_FREE char *line = request ? control_encode(request) : NULL;
 
@@ -155,7 +164,7 @@ int control_call(const char *socket, json_t *request, uint64_t patience, json_t 
         log_error("the arguments must be UTF-8, and at most %d bytes in all", CONTROL_REQUEST_MAX);
         return EXIT_USAGE;
     }
-    json_t *answer = exchange(socket, line, patience);
+    json_t *answer = exchange(socket, line, patience, rest);
     const char *error = json_string_value(json_object_get(answer, "error"));
     if (answer && !error) {
         *reply = answer;

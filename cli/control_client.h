@@ -35,3 +35,7 @@ bool control_expect(const struct control_arguments *arguments, size_t least, siz
  * one that could not be built, because a word was not UTF-8.
  */
 int control_call(const char *socket, json_t *request, uint64_t patience, json_t **reply);
+
+/* The same, but after a reply that has "stream", the connection is the caller's, in `rest`. */
+int control_call_for_stream(const char *socket, json_t *request, uint64_t patience, json_t **reply,
+                            FILE **rest);

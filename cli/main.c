@@ -25,6 +25,7 @@ static const struct command {
     {"clone", command_clone, "make writable shares from a snapshot"},
     {"takeover", command_takeover, "take the right to write from a dead host"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
+    {"trace", command_trace, "record, import, analyse and replay workloads"},
     {NULL, NULL, NULL},
 };
 

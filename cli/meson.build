@@ -19,3 +19,7 @@ subdir('run')
 
 cli_sources += files('bench.c', 'bench_report.c')
 cli_deps += bench
+
+cli_sources += files('trace.c', 'trace_capture.c', 'trace_record.c', 'trace_replay.c',
+  'trace_summary.c')
+cli_deps += replay

@@ -35,3 +35,5 @@ daemon_sources += files('notify.c', 'commands/attach.c', 'launch/hand_over.c',
 daemon_sources += files('commands/snapshot.c')
 daemon_sources += files('vhost/pacer.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]
+
+daemon_sources += files('commands/trace.c')

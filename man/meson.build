@@ -15,6 +15,7 @@ pages = [
   'pvnfs-status.1',
   'pvnfs-top.1',
   'pvnfs-takeover.1',
+  'pvnfs-trace.1',
   'pvnfs.conf.5',
   'pvnfsd.1',
 ]

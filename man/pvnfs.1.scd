@@ -56,6 +56,9 @@ takes *--help*.
 *pvnfs-bench*(1)
 	Measure a share, a virtual disk or a source at native speed.
 
+*pvnfs-trace*(1)
+	Record, import, analyse and replay workloads.
+
 # COMMON OPTIONS
 
 *--control* _SOCK_

@@ -2,7 +2,7 @@
  * Control messages, each a JSON object on one line. A client connects and sends one request, which
  * has a "command". It reads any number of lines that have "progress", and then the reply. That has
  * "schema", and "error" if the request failed, with "wrong_usage" if the user's words were at
- * fault.
+ * fault. A line that has "stream" is followed by bytes of that kind, and then by the reply.
  */
 #pragma once
 

@@ -5,5 +5,5 @@ stack_sources += files('snapshots.c')
 
 stack_sources += files('cached.c')
 
-stack_lib = static_library('stack', stack_sources, dependencies: [backend, cache, snapshot])
-stack = declare_dependency(link_with: stack_lib, dependencies: [backend, cache, snapshot])
+stack_lib = static_library('stack', stack_sources, dependencies: [backend, cache, snapshot, trace])
+stack = declare_dependency(link_with: stack_lib, dependencies: [backend, cache, snapshot, trace])

@@ -5,6 +5,7 @@
 #include "stack/orphans.h"
 #include "stack/readonly.h"
 #include "stack/snapshots.h"
+#include "trace/layer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -102,7 +103,7 @@ int stack_open(const struct source *source, const struct stack_options *options,
     result = stack_add_cache(source, options, health, out, error);
     if (result < 0)
         return result;
-    *out = ids_layer(*out, &options->ids);
+    *out = ids_layer(trace_layer(*out), &options->ids);
     if (options->readonly)
         *out = readonly_layer(*out);
     return 0;

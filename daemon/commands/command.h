@@ -33,6 +33,8 @@ command_handler handle_snapshot, handle_snapshot_source;
 /* Takes over the guest of a pvnfsd that libvirt or Proxmox started. */
 command_handler handle_share_attach;
 
+command_handler handle_trace_record;
+
 /* Runs the command that the request names. */
 command_handler command_dispatch;
 

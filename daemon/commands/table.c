@@ -7,10 +7,15 @@ static const struct {
     const char *name;
     command_handler *handle;
 } handlers[] = {
-    {"status", handle_status},         {"cache status", handle_cache_status},
-    {"cache warm", handle_cache_warm}, {"cache flush", handle_cache_flush},
-    {"cache drop", handle_cache_drop}, {"cache check", handle_cache_check},
-    {"share add", handle_share_add},   {"share remove", handle_share_remove},
+    {"trace record", handle_trace_record},
+    {"status", handle_status},
+    {"cache status", handle_cache_status},
+    {"cache warm", handle_cache_warm},
+    {"cache flush", handle_cache_flush},
+    {"cache drop", handle_cache_drop},
+    {"cache check", handle_cache_check},
+    {"share add", handle_share_add},
+    {"share remove", handle_share_remove},
     {"share attach", handle_share_attach},
     {"status", handle_status},
     {"status", handle_status},

@@ -2,6 +2,7 @@
 subdir('core')
 subdir('proto')
 subdir('backend')
+subdir('trace')
 subdir('stack')
 subdir('daemon')
 subdir('cache')
