@@ -109,6 +109,9 @@ def test_the_weekly_update(lab, debs):
     system.log_in()
     assert system.run("hello") == "Hello, world!"
     assert system.run("cat /etc/machine-id") not in ("", used)
+    overlay = "cd {}; mkdir u w; mount -t overlay none /mnt -o lowerdir=/etc,upperdir=u,workdir=w"
+    system.run(overlay.format("/srv"), status=32)
+    system.run(overlay.format("/run") + " && cmp /etc/passwd /mnt/passwd")
     old = lab.mount(fleet.url("old")).path
     assert (old / "usr/bin/bash").exists() and not (old / "usr/bin/hello").exists()
 
@@ -138,6 +141,7 @@ def test_the_service_and_its_upgrade(lab, debs):
     )
     system.run("dpkg -i /root/pvnfs_*.deb")
     assert int(system.run(serving)) > 0
+    system.run("systemctl is-enabled pvnfs-metrics", status=1)
     assert system.run("systemctl show pvnfs -p MainPID") == main
     first, second = (system.run("sleep 2; pvnfs stats a | grep requests") for _ in range(2))
     assert first != second and ", 0 failed" in second
