@@ -118,6 +118,8 @@ OP(fallocate) clone_fallocate;
 OP(seek) clone_seek;
 struct fs_file *clone_file_new(struct clone *clone, uint64_t key, const struct fs_cred *cred,
                                unsigned access);
+/* For a file that has just been made. */
+void clone_file_mark_blank(struct fs_file *file);
 unsigned clone_file_access(const struct fs_file *file);
 /* Sets the size or times in the data file, which it makes if need be. */
 YIELDS int change_data_file(struct clone *clone, uint64_t key, const struct fs_change *change);

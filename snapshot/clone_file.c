@@ -15,6 +15,7 @@ struct body {
     struct chunks fresh, being_synced; /* in the data file, and not yet in the journal */
     uint64_t losses;                   /* of writes that had been acknowledged */
     int loss;
+    uint64_t blank_from; /* nothing has ever been written from here on; NEVER if unknown */
 };
 
 struct clone_file {
@@ -46,7 +47,7 @@ static struct body *body_get(struct clone *clone, uint64_t key)
     if (!body) {
         struct node *node = base_node(clone, key);
         body = must_calloc(1, sizeof(*body));
-        *body = (struct body){.clone = clone, .key = key};
+        *body = (struct body){.clone = clone, .key = key, .blank_from = NEVER};
         if (node)
             node->references++;
         hash_insert(&clone->bodies, &body->link, key_hash(key));
@@ -220,6 +221,13 @@ struct fs_file *clone_file_new(struct clone *clone, uint64_t key, const struct f
     return (struct fs_file *)file;
 }
 
+void clone_file_mark_blank(struct fs_file *file)
+{
+    struct body *body = file_of(file)->body;
+    if (body->users == 1)
+        body->blank_from = 0;
+}
+
 unsigned clone_file_access(const struct fs_file *file)
 {
     return ((const struct clone_file *)file)->access;
@@ -334,6 +342,27 @@ static YIELDS int overlay(struct body *body, struct fs_buf *buf, uint64_t offset
     return 0;
 }
 
+/* Programs such as journald make a large file and map it at once. Its zeros need not travel. */
+static YIELDS ssize_t read_into_blank(struct body *body, struct fs_buf *buf, uint64_t offset)
+{
+    struct fs_attr attr;
+    int result = plain_attr(&body->data->plain, &attr);
+    if (result < 0 || offset >= attr.size)
+        return result;
+
+    size_t size = MIN(buf->size, attr.size - offset);
+    size_t written = MIN(size, body->blank_from - MIN(offset, body->blank_from));
+    AUTO_FREE uint8_t *bytes = must_realloc(NULL, written + 1);
+    ssize_t got = written ? plain_read(&body->data->plain, bytes, written, offset) : 0;
+    if (got < 0)
+        return got;
+    fs_buf_put(buf, 0, bytes, (size_t)got);
+    if ((size_t)got < written)
+        return got;
+    fs_buf_zero(buf, written, size - written);
+    return (ssize_t)size;
+}
+
 ssize_t clone_read(struct fs *fs, struct fs_file *opened, struct fs_buf *buf, uint64_t offset)
 {
     struct body *body = file_of(opened)->body;
@@ -344,6 +373,8 @@ ssize_t clone_read(struct fs *fs, struct fs_file *opened, struct fs_buf *buf, ui
     result = result ?: need_data(body);
     if (result < 0 || offset > FS_OFFSET_MAX)
         return result;
+    if (offset + buf->size > body->blank_from && offset + buf->size - body->blank_from > CHUNK_SIZE)
+        return read_into_blank(body, buf, offset);
 
     /* Decided first: a chunk that is copied during the read may still read as a hole. */
     uint64_t end = MIN(offset + buf->size, limit_of(body));
@@ -419,6 +450,8 @@ ssize_t clone_write(struct fs *fs, struct fs_file *opened, struct fs_buf *buf, u
     struct body *body = file_of(opened)->body;
     GUARD(guard);
     ssize_t written = before_change(file_of(opened), &guard, offset, buf->size);
+    if (written == 0)
+        body->blank_from = MAX(body->blank_from, offset + buf->size);
     written =
         written ?: CALL(body->data->plain.fs, write, body->data->plain.file, buf, offset, flags);
     if (written <= 0)

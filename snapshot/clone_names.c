@@ -154,8 +154,10 @@ static YIELDS int make_new(struct clone *clone, const struct fs_cred *caller,
     result = result ?: change_commit(&change);
     if (result < 0 && S_ISREG(what->mode) && !clone_object(clone, *key))
         pool_remove(&clone->data, clone->id, *key);
-    if (result == 0 && file)
+    if (result == 0 && file) {
         *file = clone_file_new(clone, *key, caller, access);
+        clone_file_mark_blank(*file);
+    }
     return result;
 }
 

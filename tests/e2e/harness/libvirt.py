@@ -105,6 +105,7 @@ class Libvirt:
     def wait_until_ready(self):
         path = self.directory / "libvirt-sock"
         wait_until(lambda: path.exists() or self.process.poll() is not None, "libvirtd")
+        assert path.exists(), (self.directory / "libvirtd.log").read_text()
         self.virsh("version")
 
     def virsh(self, *words, **options):
@@ -135,7 +136,8 @@ class Libvirt:
         return Console(self.consoles[-1])
 
     def log(self) -> str:
-        logs = [self.directory / "libvirtd.log", *self.directory.glob("log/qemu/*virtiofsd.log")]
+        """Of each pvnfsd that it launched."""
+        logs = self.directory.glob("log/qemu/*virtiofsd.log")
         return "".join(path.read_text(errors="replace") for path in logs)
 
     def stop(self):
