@@ -5,6 +5,7 @@
 #include "core/loop.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,10 +45,14 @@ char *absolute_source(const char *text)
     struct error error;
     if (source_parse(text, source, &error) < 0 || source->kind != SOURCE_LOCAL)
         return must_strdup(text);
-    AUTO_FREE char *here = getcwd(NULL, 0);
-    return realpath(text, NULL)
-               ?: text[0] == '/' ? must_strdup(text)
-                                 : must_printf("%s/%s", here ?: ".", text);
+    char *real = realpath(text, NULL);
+    if (real)
+        return real;
+    /* A clone's directory may be yet to come, or gone. */
+    AUTO_FREE char *head = must_strdup(text), *tail = must_strdup(text);
+    AUTO_FREE char *parent = realpath(dirname(head), NULL);
+    return parent ? must_printf("%s/%s", parent[1] ? parent : "", basename(tail))
+                  : must_strdup(text);
 }
 
 int target_status(struct target *target, int result)

@@ -77,11 +77,12 @@ static bool died_here(const char *name, uint64_t its_host)
 static YIELDS int clear_rivals(struct claim *claim, bool force, struct hex_name *rival)
 {
     NAMES(names);
-    bool deposed = false;
+    bool may_live = false;
     int result = folder_list(claim->home, &names);
     for (size_t i = 0; i < names.count && result == 0; i++) {
         const char *name = names.items[i].text;
         uint64_t ids[2];
+        claim->deposed |= hex_parse(name, DEPOSED_PREFIX, ids, 1) && ids[0] == host_id();
         if (!hex_parse(name, CLAIM_PREFIX, ids, 2) || !strcmp(name, claim->name.text))
             continue;
         bool dead = died_here(name, ids[0]);
@@ -89,11 +90,12 @@ static YIELDS int clear_rivals(struct claim *claim, bool force, struct hex_name 
             *rival = hex_pair(CLAIM_PREFIX, ids[0], ids[1]);
             return -EBUSY;
         }
-        deposed |= !dead;
+        may_live |= !dead;
         claim->inherited = true;
-        result = folder_remove(claim->home, name);
+        result = force ? folder_put(claim->home, hex_name(DEPOSED_PREFIX, ids[0]).text, "", 0) : 0;
+        result = result ?: folder_remove(claim->home, name);
     }
-    if (deposed)
+    if (may_live)
         coro_sleep(CLAIM_LEASE + CLAIM_LEASE / 4, "the last writer's lease to end");
     return result;
 }
@@ -135,7 +137,7 @@ int claim_take(struct claim *claim, struct folder *home, const char *who, bool f
     close_fd(&claim->socket);
     if (result != -EBUSY)
         return error_set(error, result, "cannot write in .pvnfs: %s", strerror(-result));
-    char holder[200];
+    char holder[280];
     folder_get_text(home, rival.text, holder, sizeof(holder));
     holder[strcspn(holder, "\n")] = '\0';
     return error_set(error, -EBUSY,
@@ -167,6 +169,28 @@ int claim_check(struct claim *claim, bool now)
     }
     coro_mutex_unlock(&claim->checking);
     return claim->lost ? -EROFS : result;
+}
+
+int claim_start_afresh(struct claim *claim)
+{
+    if (!claim->held || !claim->deposed)
+        return 0;
+    int result = folder_remove(claim->home, hex_name(DEPOSED_PREFIX, host_id()).text)
+                     ?: folder_sync(claim->home);
+    claim->deposed = result < 0;
+    return result;
+}
+
+int claim_forget_deposed(struct claim *claim)
+{
+    NAMES(names);
+    int result = folder_list(claim->home, &names);
+    for (size_t i = 0; i < names.count && result == 0; i++) {
+        uint64_t its_host;
+        if (hex_parse(names.items[i].text, DEPOSED_PREFIX, &its_host, 1))
+            result = folder_remove(claim->home, names.items[i].text);
+    }
+    return result;
 }
 
 void claim_release(struct claim *claim, bool in_order)

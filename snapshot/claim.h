@@ -16,11 +16,13 @@
 
 #define CLAIM_LEASE (2 * SECOND)
 #define CLAIM_PREFIX "writer-"
+#define DEPOSED_PREFIX "deposed-" /* then a host that has lost the right by force */
 
 struct claim {
     struct folder *home;
     bool held, lost;
     bool inherited; /* from a holder that did not end in good order */
+    bool deposed;   /* this host was, so what it had kept back must never be written */
     int socket;
     struct hex_name name;
     uint64_t good_until;
@@ -35,6 +37,10 @@ YIELDS int claim_take(struct claim *claim, struct folder *home, const char *who,
                       struct error *error);
 /* 0, or -EROFS once the right is lost. Asks the source only if the lease is over, or with `now`. */
 YIELDS int claim_check(struct claim *claim, bool now);
+/* Ends `deposed`, once this host is known to have kept nothing back. */
+YIELDS int claim_start_afresh(struct claim *claim);
+/* For a store that is about to go. */
+YIELDS int claim_forget_deposed(struct claim *claim);
 /* With `in_order` false the file stays, so that the next holder knows to recover. */
 YIELDS void claim_release(struct claim *claim, bool in_order);
 

@@ -3,6 +3,7 @@
 #include "snapshot/live.h"
 
 #define RESERVE_SIZE (256 * KIB)
+#define CLOCK_TICK (20 * MILLISECOND)
 #define STRANGER 61234 /* any user but root */
 
 static YIELDS int make_clock(struct folder *home, struct held *out)
@@ -22,6 +23,9 @@ int read_clock(struct live *live, uint64_t *now)
     HELD(clock);
     int result = make_clock(&live->store.home, &clock);
     *now = time_ns(clock.entry.attr.ctime);
+    /* There, writes take their time from this host, or from a finer clock than new files do. */
+    if (live->store.backend->features & FS_LACKS_POSIX_TIMES)
+        *now = MAX(*now, host_time()) + CLOCK_TICK;
     return result ?: folder_remove(&live->store.home, CLOCK_NAME);
 }
 

@@ -78,8 +78,9 @@ static YIELDS int hand_over(struct edit *edit, struct handover *handover)
 {
     const struct facts *from = &handover->from->facts;
     const struct object *to = handover->to;
-    bool too_new = time_ns(from->attr.ctime) > object_ctime_limit(edit->delta, to) ||
-                   (from->flags & OBJECT_SPOILED);
+    bool too_new =
+        changed_at(&edit->live->history, &from->attr) > object_ctime_limit(edit->delta, to) ||
+        (from->flags & OBJECT_SPOILED);
     if (too_new && !(to->facts.flags & OBJECT_SPOILED))
         edit_flag(edit, to, OBJECT_SPOILED);
 

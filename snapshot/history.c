@@ -4,12 +4,11 @@
 #include <stdio.h>
 #include <strings.h>
 
+#define FAR_AHEAD (24 * 3600 * SECOND) /* no clock is this wrong, so a user has set such a time */
+
 int history_open(struct history *history, struct snapshot_store *store, struct fs *tree)
 {
-    *history = (struct history){.store = store, .tree = tree};
-    if (tree == store->backend)
-        history->suspicion =
-            tree->features & FS_LACKS_POSIX_TIMES ? SUSPECT_QUIETLY : SUSPECT_ALWAYS;
+    *history = (struct history){.store = store, .tree = tree, .suspects = tree == store->backend};
     journal_init(&history->journal, &store->home, JOURNAL_PREFIX);
     pool_init(&history->data, &store->home, "data");
     return held_root(&history->root.held, tree);
@@ -34,6 +33,22 @@ uint64_t key_under(const struct folder *root, const struct fs_attr *attr)
     return attr->fileid + hash_stable("", 0, attr->fsid);
 }
 
+uint64_t host_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return time_ns(now);
+}
+
+uint64_t changed_at(const struct history *history, const struct fs_attr *attr)
+{
+    if (!(history->tree->features & FS_LACKS_POSIX_TIMES))
+        return time_ns(attr->ctime);
+    /* SMB's ctime is either a copy of this, or moves when an earlier write is given its time. */
+    uint64_t written = time_ns(attr->mtime);
+    return written > host_time() + FAR_AHEAD ? 0 : written;
+}
+
 bool is_store_name(const char *name)
 {
     return name[0] == '.' && !strcasecmp(name, STORE_NAME);
@@ -53,11 +68,21 @@ bool is_orphan_name(const char *name)
     return rest && !*rest;
 }
 
+/* Each deletion starts a new journal, and its space is not free while we keep its files open. */
+int history_catch_up(struct history *history)
+{
+    uint64_t salt = history->journal.header.salt;
+    int result = journal_catch_up(&history->journal);
+    if (salt != history->journal.header.salt)
+        pool_close_idle(&history->data);
+    return result;
+}
+
 int history_refresh(struct history *history)
 {
     struct snapshot_store *store = history->store;
     int result = store->claim.held ? 0 : folder_open(&store->home, &store->root, STORE_NAME, false);
-    return result < 0 && !is_missing(result) ? result : journal_catch_up(&history->journal);
+    return result < 0 && !is_missing(result) ? result : history_catch_up(history);
 }
 
 int history_open_kept(struct history *history, bool make)

@@ -16,13 +16,6 @@ struct snapshot_store {
     struct claim claim;
 };
 
-/* What a ctime that is too late means. */
-enum suspicion {
-    SUSPECT_NOTHING, /* a clone has no other writer */
-    SUSPECT_QUIETLY, /* users can set it, so only `verify` speaks up */
-    SUSPECT_ALWAYS,
-};
-
 struct history {
     struct snapshot_store *store;
     struct fs *tree; /* the live files: the back end, or a clone on it */
@@ -32,7 +25,7 @@ struct history {
     struct journal journal;
     struct pool data;
     struct keyset pins; /* what `kept` holds; only the writer knows */
-    enum suspicion suspicion;
+    bool suspects;      /* other writers, which a clone cannot have */
 };
 
 YIELDS int history_open(struct history *history, struct snapshot_store *store, struct fs *tree);
@@ -51,10 +44,16 @@ static inline uint64_t root_key(const struct history *history)
     return history->root.held.entry.attr.fileid;
 }
 
+/* When the object last changed, as far as the source can tell. Nanoseconds, or 0. */
+uint64_t changed_at(const struct history *history, const struct fs_attr *attr);
+uint64_t host_time(void);
+
 bool is_store_name(const char *name);
 /* The name of a file that was removed while open: no part of a snapshot. */
 bool is_orphan_name(const char *name);
 
+/* As journal_catch_up. */
+YIELDS int history_catch_up(struct history *history);
 /* Looks again for a store that another process may have made or removed. */
 YIELDS int history_refresh(struct history *history);
 YIELDS int history_open_kept(struct history *history, bool make);

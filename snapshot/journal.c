@@ -7,6 +7,7 @@
 #define FIRST_READ (4 * KIB)
 #define GROWTH_ALLOWED (4 * MIB)
 #define LOAD_ATTEMPTS 8
+#define REMOVED_PREFIX "removed-"
 
 void journal_init(struct journal *journal, struct folder *home, const char *prefix)
 {
@@ -50,14 +51,25 @@ static YIELDS int find_latest(struct journal *journal, uint64_t *latest, struct 
     return is_missing(result) ? 0 : result;
 }
 
+/* On SMB a removed file keeps its name for as long as some reader has it open. */
+static YIELDS int remove_file(struct journal *journal, const char *name)
+{
+    struct hex_name last = hex_name(REMOVED_PREFIX, random_id());
+    bool renamed = folder_rename(journal->home, name, last.text) == 0;
+    return folder_remove(journal->home, renamed ? last.text : name);
+}
+
 static YIELDS int remove_older(struct journal *journal, const struct names *all)
 {
     int result = 0;
     for (size_t i = 0; i < all->count && result == 0; i++) {
         uint64_t generation;
-        if (hex_parse(all->items[i].text, journal->prefix, &generation, 1) &&
-            (!generation || generation != journal->generation))
-            result = folder_remove(journal->home, all->items[i].text);
+        const char *name = all->items[i].text;
+        if (hex_parse(name, REMOVED_PREFIX, &generation, 1))
+            result = folder_remove(journal->home, name);
+        else if (hex_parse(name, journal->prefix, &generation, 1) &&
+                 (!generation || generation != journal->generation))
+            result = remove_file(journal, name);
     }
     return result;
 }
@@ -293,7 +305,7 @@ static YIELDS int rewrite(struct journal *journal)
     file = replaced;
     plain_close(&file);
     if (old)
-        folder_remove(journal->home, file_name(journal, old).text);
+        remove_file(journal, file_name(journal, old).text);
     return 0;
 }
 
@@ -381,7 +393,7 @@ int journal_remove(struct journal *journal)
     int result = folder_list(journal->home, &all) ?: remove_older(journal, &all) ?: seal(journal);
     if (result == 0) {
         forget_all(journal);
-        result = folder_remove(journal->home, last.text);
+        result = remove_file(journal, last.text);
     }
     coro_mutex_unlock(&journal->busy);
     return result;

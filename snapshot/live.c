@@ -41,6 +41,13 @@ void gate_open(struct live *live)
     waitq_wake_all(&live->gate_opened);
 }
 
+/* A guest that mounts during a rollback must not see the tree half restored. */
+static YIELDS void await_rollback(struct live *live)
+{
+    while (live->restoring && live->holder != coro_self())
+        waitq_wait(&live->gate_opened, "a rollback");
+}
+
 static struct fs *route(struct fs *fs, const struct fs_handle *handle)
 {
     return is_view_handle(handle) ? live_of(fs)->views : layer_next(fs);
@@ -72,6 +79,11 @@ int hand_out(struct live *live, int result, const struct fs_handle *dir, const c
                   name);
     }
     return hide_pin(live, result, &entry->attr);
+}
+
+int before_open(struct live *live, unsigned access)
+{
+    return live->serves && (access & FS_WRITE) ? claim_start_afresh(&live->store.claim) : 0;
 }
 
 struct fs_file *wrap_file(struct live *live, struct fs_file *file, const struct fs_handle *handle,
@@ -121,6 +133,7 @@ static int lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_han
     if (is_store_name(name) && is_root(live, dir))
         return -ENOENT;
 
+    await_rollback(live);
     int result = NEXT(fs, lookup, cred, dir, name, out);
     if (result == 0 && live->store.claim.held && is_store(live, &out->attr)) {
         NEXT(fs, forget, &out->handle);
@@ -232,8 +245,9 @@ static int stat_fs(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
 static int open_file(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                      unsigned access, struct fs_attr *out, struct fs_file **file)
 {
-    struct fs_file *opened;
-    int result = CALL(route(fs, handle), open, cred, handle, access, out, &opened);
+    struct fs_file *opened = NULL;
+    int result = before_open(live_of(fs), access)
+                     ?: CALL(route(fs, handle), open, cred, handle, access, out, &opened);
     if (result == 0)
         *file = wrap_file(live_of(fs), opened, handle, out, access);
     return is_view_handle(handle) ? result : hide_pin(live_of(fs), result, out);
@@ -334,6 +348,7 @@ static int open_dir(struct fs *fs, const struct fs_cred *cred, const struct fs_h
                     struct fs_file **dir)
 {
     struct fs_file *opened;
+    await_rollback(live_of(fs));
     int result = CALL(route(fs, handle), opendir, cred, handle, &opened);
     if (result == 0)
         *dir = wrap_file(live_of(fs), opened, handle, NULL, FS_READ);
@@ -411,7 +426,8 @@ static void content(struct fs *fs, const struct fs_handle *handle, struct fs_fil
 static int check_writer(struct fs *fs)
 {
     struct live *live = live_of(fs);
-    return live->refusing ? -EROFS : claim_check(&live->store.claim, true);
+    return live->refusing || live->store.claim.deposed ? -EROFS
+                                                       : claim_check(&live->store.claim, true);
 }
 
 struct live *live_within(struct fs *top)

@@ -31,6 +31,8 @@ struct live {
     struct held served; /* the root of the one snapshot that is served, if so */
     char *who;
     bool readonly, shared;
+    bool serves; /* a share, and not a command */
+    bool restoring;
     struct presence presence;
 
     struct coro_mutex managing;
@@ -96,6 +98,8 @@ int hide_pin(const struct live *live, int result, struct fs_attr *attr);
 /* For each live entry that a caller is given. Returns `result`. */
 int hand_out(struct live *live, int result, const struct fs_handle *dir, const char *name,
              struct fs_entry *entry);
+/* Before a file is opened: one that a share can write may put new writes in a write-back log. */
+YIELDS int before_open(struct live *live, unsigned access);
 struct fs_file *wrap_file(struct live *live, struct fs_file *file, const struct fs_handle *handle,
                           const struct fs_attr *attr, unsigned access);
 

@@ -145,7 +145,7 @@ int live_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
 {
     struct live *live = live_of(fs);
     struct fs_file *opened;
-    int result = before_making(live, dir, name);
+    int result = before_open(live, access) ?: before_making(live, dir, name);
     if (result < 0)
         return result;
     result = NEXT(fs, create, cred, dir, name, mode, access, out, &opened);
@@ -310,7 +310,11 @@ static YIELDS int preserve(struct edit *edit, struct slot *slot, bool may_remove
         result = move_to_kept(history, slot);
     if (result >= 0 || is_full(result))
         return result;
-    return save_data(edit, subject, 0, UINT64_MAX) ?: edit_commit(edit);
+    result = save_data(edit, subject, 0, UINT64_MAX);
+    /* If a deleted snapshot handed over its last chunks, nothing has yet said so. */
+    if (result == 0 && !(object->facts.flags & OBJECT_WHOLE))
+        edit_flag(edit, object, OBJECT_WHOLE);
+    return result ?: edit_commit(edit);
 }
 
 static YIELDS int remove_saving(struct edit *edit, const struct fs_cred *cred,

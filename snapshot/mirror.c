@@ -238,7 +238,7 @@ static YIELDS int fill_file(struct mirror *mirror, const struct held *original,
     if (result == 0 && trace.live)
         result = locate(views_of(mirror->views), node, &live) ?: copy_data(&live, to, size, true);
     result = (is_missing(result) ? 0 : result) ?: repair(mirror, original, to);
-    if (result == 0 && views_of(mirror->views)->history->suspicion == SUSPECT_ALWAYS)
+    if (result == 0 && views_of(mirror->views)->history->suspects)
         result = node_check(views_of(mirror->views), node, &why);
     return result;
 }
@@ -356,7 +356,7 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     if (in_place && !touched && !refuses(views, node->too_new))
         return 1;
 
-    result = views->history->suspicion == SUSPECT_QUIETLY ? 0 : node_check(views, node, &why);
+    result = node_check(views, node, &why);
     if (result == -EIO && claim_check(&views->history->store->claim, true) == 0) {
         job_found(job, '!', step->path, why);
         return 1;

@@ -119,6 +119,8 @@ static YIELDS int dissolve(struct live *live)
     remove_if_empty(home, history->data.name);
     remove_if_empty(home, "full");
     result = folder_remove(home, RESERVE_NAME) ?: folder_remove(home, CLOCK_NAME);
+    if (result == 0 && !live->clone)
+        result = claim_forget_deposed(&live->store.claim);
     return result ?: journal_remove(&history->journal);
 }
 
@@ -321,6 +323,7 @@ int live_open(struct fs *backend, const struct snapshot_options *options, unsign
     live->who = must_strdup(options->who);
     live->readonly = options->readonly || options->snapshot;
     live->shared = options->shared;
+    live->serves = !options->managing;
     live->presence.socket = -1;
     guards_init(&live->guards);
     pool_init(&live->history.data, NULL, NULL);

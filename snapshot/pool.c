@@ -153,10 +153,15 @@ static void mark_discarded(struct hash_link *link)
     container_of(link, struct data_file, link)->discarded = true;
 }
 
+void pool_close_idle(struct pool *pool)
+{
+    for (struct data_file *file; (file = list_first(&pool->idle, struct data_file, idle));)
+        destroy(pool, file);
+}
+
 void pool_close(struct pool *pool)
 {
     hash_clear(&pool->files, mark_discarded);
-    for (struct data_file *file; (file = list_first(&pool->idle, struct data_file, idle));)
-        destroy(pool, file);
+    pool_close_idle(pool);
     folder_close(&pool->folder);
 }

@@ -34,5 +34,6 @@ YIELDS int pool_remove(struct pool *pool, uint64_t home, uint64_t key);
 /* Removes the files that `wanted` turns down. */
 YIELDS int pool_sweep(struct pool *pool, bool (*wanted)(void *arg, uint64_t home, uint64_t key),
                       void *arg);
+YIELDS void pool_close_idle(struct pool *pool);
 /* Closes the folder and the idle files. Those in use close when they are put back. */
 YIELDS void pool_close(struct pool *pool);

@@ -16,6 +16,7 @@ int roll_back(struct live *live, const struct snapshot_info *snapshot, struct jo
     HELD(to);
 
     gate_close(live);
+    live->restoring = true;
     int result = find_rollback(live, &earlier);
     if (result == 0 && earlier != snapshot->id)
         result = earlier ? folder_rename(home, hex_name(ROLLBACK_PREFIX, earlier).text, marker.text)
@@ -23,6 +24,7 @@ int roll_back(struct live *live, const struct snapshot_info *snapshot, struct jo
     result = result ?: open_view(live, snapshot, &from) ?: held_root(&to, &live->layer.fs);
     result = result ?: mirror_trees(&mirror, &from, &to);
     result = result ?: folder_remove(home, marker.text) ?: folder_sync(home);
+    live->restoring = false;
     gate_open(live);
     return result;
 }

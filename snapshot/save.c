@@ -117,7 +117,7 @@ static YIELDS int save_guarded(struct edit *edit, const struct fs_handle *handle
     if (!object)
         return save_first(edit, handle, key, attr);
     struct facts facts = object->facts;
-    if (time_ns(attr->ctime) > facts.settled)
+    if (changed_at(&edit->live->history, attr) > facts.settled)
         facts.flags |= OBJECT_SPOILED;
     facts.settled = 0;
     edit_facts(edit, &facts);
@@ -139,8 +139,8 @@ void end_change(struct live *live, const struct fs_handle *handle, uint64_t key,
 {
     struct edit edit = {live, saving_to(live)};
     const struct object *object = edit.delta ? delta_object(edit.delta, key) : NULL;
-    bool settles = !gone && object && live->history.suspicion != SUSPECT_NOTHING &&
-                   S_ISREG(object->facts.attr.mode) && !(object->facts.flags & OBJECT_WHOLE);
+    bool settles = !gone && object && live->history.suspects && S_ISREG(object->facts.attr.mode) &&
+                   !(object->facts.flags & OBJECT_WHOLE);
     uint64_t begun = keyset_additions(&live->changing, key);
     struct fs_attr attr;
 
@@ -151,7 +151,7 @@ void end_change(struct live *live, const struct fs_handle *handle, uint64_t key,
     if (!settles || object->facts.settled)
         return;
     struct facts facts = object->facts;
-    facts.settled = time_ns(attr.ctime);
+    facts.settled = changed_at(&live->history, &attr);
     edit_facts(&edit, &facts);
 }
 

@@ -31,6 +31,7 @@ struct snapshot_options {
     /* Reaches a clone's origin. Called only from the functions that take these options. */
     YIELDS int (*reach)(const struct snapshot_options *options, const char *source, bool to_write,
                         struct fs **out, struct error *error);
+    const void *context; /* for `reach`, which may be given a copy of these options */
 };
 
 /* Reads the files that say which host this is. For a process that is about to be confined. */

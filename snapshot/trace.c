@@ -24,7 +24,7 @@ uint64_t key_in_view(struct views *views, const struct node *within, const struc
 
 bool refuses(const struct views *views, bool too_new)
 {
-    return too_new && views->history->suspicion == SUSPECT_ALWAYS;
+    return too_new && views->history->suspects;
 }
 
 int trace_object(struct views *views, const struct node *within, uint64_t key, uint64_t chunk,
@@ -42,7 +42,7 @@ int trace_object(struct views *views, const struct node *within, uint64_t key, u
             return 0;
         if (!object)
             continue;
-        bool too_new = time_ns(object->facts.attr.ctime) > out->limit;
+        bool too_new = changed_at(views->history, &object->facts.attr) > out->limit;
         if (!out->first) {
             out->first = object;
             out->first_too_new = too_new;
@@ -73,7 +73,7 @@ uint64_t trace_next_chunk(struct views *views, const struct node *node, uint64_t
 
 int views_catch_up(struct views *views, const struct node *node)
 {
-    return node->full ? 0 : journal_catch_up(&views->history->journal);
+    return node->full ? 0 : history_catch_up(views->history);
 }
 
 bool try_again(struct views *views, struct attempts *attempts, int64_t result)

@@ -134,8 +134,8 @@ int views_root(struct fs *fs, const struct snapshot_info *snapshot, struct fs_en
                                  trace.first ? &trace.first->facts.attr : &live.entry.attr);
     node_put(views, index);
     node->full = snapshot->full;
-    node->too_new =
-        trace.first ? trace.first_too_new : time_ns(live.entry.attr.ctime) > trace.limit;
+    node->too_new = trace.first ? trace.first_too_new
+                                : changed_at(views->history, &live.entry.attr) > trace.limit;
     return node_give(node, out);
 }
 

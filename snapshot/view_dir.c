@@ -93,7 +93,8 @@ static YIELDS int look_up(struct views *views, struct node *dir, const char *nam
     const struct fs_attr *attr = trace.first ? &trace.first->facts.attr : &live.entry.attr;
     struct node *node = node_get(views, dir, name, dir->snapshot, key, attr);
     if (node->references == 1)
-        node->too_new = trace.first ? trace.first_too_new : time_ns(attr->ctime) > trace.limit;
+        node->too_new =
+            trace.first ? trace.first_too_new : changed_at(views->history, attr) > trace.limit;
     if (!saved && !node->live && S_ISDIR(live.entry.attr.mode)) {
         node->live = must_calloc(1, sizeof(*node->live));
         *node->live = live;

@@ -133,7 +133,7 @@ static YIELDS ssize_t read_live(struct view_file *file, void *bytes, size_t size
     struct fs_attr attr = {0};
     struct lease *lease;
     ssize_t got = lease_get(file, &lease) ?: plain_read(&lease->plain, bytes, size, offset);
-    if (got >= 0 && views->history->suspicion == SUSPECT_ALWAYS && !file->node->full)
+    if (got >= 0 && views->history->suspects && !file->node->full)
         got = plain_attr(&lease->plain, &attr) ?: got;
     lease_done(file, lease, got);
 
@@ -143,7 +143,8 @@ static YIELDS ssize_t read_live(struct view_file *file, void *bytes, size_t size
         return MIN(run, 0);
     if (got < 0)
         return got;
-    return got < run || refuses(views, time_ns(attr.ctime) > trace.limit) ? -EIO : run;
+    return got < run || refuses(views, changed_at(file->views->history, &attr) > trace.limit) ? -EIO
+                                                                                              : run;
 }
 
 static YIELDS ssize_t read_run(struct view_file *file, void *bytes, size_t size, uint64_t offset)
@@ -208,7 +209,10 @@ static YIELDS int64_t seek_live(struct view_file *file, uint64_t offset, int whe
     result = result ?: trace_object(file->views, node, node->facts.key, NO_CHUNK, &trace);
     if (result < 0 || !trace.live)
         return result ?: none;
-    return refuses(file->views, trace.too_new || time_ns(attr.ctime) > trace.limit) ? -EIO : found;
+    return refuses(file->views,
+                   trace.too_new || changed_at(file->views->history, &attr) > trace.limit)
+               ? -EIO
+               : found;
 }
 
 static YIELDS int64_t seek_layer(void *arg, int layer, uint64_t offset, int whence)
@@ -265,7 +269,7 @@ static YIELDS int check_saved(struct views *views, struct node *node)
 
 static YIELDS int check_once(struct views *views, struct node *node, const char **why)
 {
-    bool suspects = views->history->suspicion != SUSPECT_NOTHING;
+    bool suspects = views->history->suspects;
     struct trace trace = {0};
     HELD(live);
 
@@ -285,7 +289,7 @@ static YIELDS int check_once(struct views *views, struct node *node, const char 
     if (trace.live && found < 0)
         return found;
     *why = CHANGED;
-    trace.too_new |= trace.live && time_ns(live.entry.attr.ctime) > trace.limit;
+    trace.too_new |= trace.live && changed_at(views->history, &live.entry.attr) > trace.limit;
     return suspects && trace.too_new ? -EIO : 0;
 }
 
@@ -294,7 +298,7 @@ int node_check(struct views *views, struct node *node, const char **why)
     struct attempts attempts = {0};
     int result = 0;
     *why = CHANGED;
-    if (node->too_new && views->history->suspicion != SUSPECT_NOTHING)
+    if (node->too_new && views->history->suspects)
         return -EIO;
     if (S_ISREG(node->facts.attr.mode)) {
         do

@@ -17,7 +17,7 @@ static YIELDS int open_text(const char *text, const struct stack_options *option
 static YIELDS int reach(const struct snapshot_options *options, const char *text, bool to_write,
                         struct fs **out, struct error *error)
 {
-    const struct snapshot_setup *setup = container_of(options, struct snapshot_setup, options);
+    const struct snapshot_setup *setup = options->context;
     struct stack_options stack = *setup->stack;
     stack.readonly = !to_write;
     return open_text(text, &stack, setup->health, out, error);
@@ -41,6 +41,7 @@ void snapshot_setup(struct snapshot_setup *out, const struct source *source,
         .managing = use != USE_SERVING,
         .take_over = use == USE_TAKING_OVER,
         .reach = reach,
+        .context = out,
     };
 }
 

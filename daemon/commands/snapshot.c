@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct task {
@@ -57,10 +58,15 @@ static YIELDS int describe(struct command *command, struct share *share)
     if (result < 0)
         return error_set(&command->error, result, "cannot make pending writes stable: %s",
                          strerror(-result));
+    /* The caller has another working directory. */
+    const struct source *source = &share->options->source;
+    AUTO_FREE char *directory =
+        source->kind == SOURCE_LOCAL ? realpath(source->directory, NULL) : NULL;
+    AUTO_FREE char *credentials = stack->credentials ? realpath(stack->credentials, NULL) : NULL;
     json_t *fields =
-        json_pack("{ss ss* sb sb sb}", "source", share->options->source_text, "credentials",
-                  stack->credentials, "sign", stack->smb.sign, "seal", stack->smb.seal, "mounted",
-                  session_counters(share->session).mounted);
+        json_pack("{ss ss* sb sb sb}", "source", directory ?: share->options->source_text,
+                  "credentials", credentials, "sign", stack->smb.sign, "seal", stack->smb.seal,
+                  "mounted", session_counters(share->session).mounted);
     if (json_object_update_new(command->reply, fields) < 0)
         return error_set(&command->error, -EILSEQ, "the share's source is not in UTF-8");
     return 0;
