@@ -1,8 +1,10 @@
 """The model test (tests/snapshot) and the contract suite, on snapshots and clones."""
 
+import os
 import re
 
 import pytest
+from harness.nfs_server import SOURCE_KINDS
 from harness.programs import BUILD, pvnfs, run
 
 MODEL = BUILD / "tests/snapshot/snapshot-model"
@@ -10,14 +12,23 @@ CONTRACT = BUILD / "tests/contract/contract"
 
 
 def run_model(source, operations, *options, timeout=600):
-    result = run(MODEL, "--operations", str(operations), *options, source.url, timeout=timeout)
+    login = {"PVNFS_CREDENTIALS": source.login[1]} if source.login else {}
+    command = MODEL, "--operations", str(operations), *options, source.url
+    result = run(*command, timeout=timeout, env=os.environ | login)
     counts = {what: int(count) for count, what in re.findall(r"(\d+) (\w+)", result.stdout)}
     assert counts["operations"] >= operations and counts["snapshots"] and counts["crashes"]
     assert not list(source.directory.iterdir())
 
 
-def test_model(source):
-    run_model(source, 1000)
+@pytest.mark.parametrize("kind", ["nfs4.2", "nfs3", "smb", "local"])
+def test_model(lab, kind):
+    run_model(lab.source(kind), 2000 if kind == "local" else 600)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", [*SOURCE_KINDS, "smb"])
+def test_model_for_longer(lab, kind):
+    run_model(lab.source(kind), 20_000, "--seed", "3", timeout=3600)
 
 
 @pytest.mark.sanitize

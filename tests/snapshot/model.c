@@ -17,11 +17,12 @@ static const char usage[] =
     "Usage: snapshot-model [OPTION...] SOURCE\n"
     "Works at random in new directories at the top of SOURCE, and compares with plain copies.\n"
     "  --seed N  --operations N\n"
+    "  --stretch N  at most so many changes to files between other operations (60)\n"
     "  --no-links   as if the source had no hard links\n"
     "  --verbose    name each operation\n";
 
 uint64_t operations;
-static uint64_t seed = 1, wanted = 2000, serial;
+static uint64_t seed = 1, wanted = 2000, stretch = 60, serial;
 static struct {
     uint64_t snapshots, clones, rollbacks, deletions, crashes, fills, comparisons;
 } counts;
@@ -64,9 +65,14 @@ int64_t must(int64_t result, const char *call, const char *file, int line)
     return result;
 }
 
+static void found(struct job *finder, char kind, const char *path, const char *detail)
+{
+    printf("%c %s %s\n", kind, path, detail ?: "");
+}
+
 static struct job *new_job(void)
 {
-    job = (struct job){0};
+    job = (struct job){.found = found};
     return &job;
 }
 
@@ -207,12 +213,12 @@ static YIELDS void change(struct share *share)
 static YIELDS bool exists(struct share *share, const char *name)
 {
     struct snapshot_info *all;
-    size_t count, found = 0;
+    size_t count, matches = 0;
     MUST(snapshot_list(share->fs, &all, &count, new_job()));
     for (size_t i = 0; i < count; i++)
-        found += !strcmp(all[i].name, name);
+        matches += !strcmp(all[i].name, name);
     free(all);
-    return found;
+    return matches;
 }
 
 static YIELDS void make_snapshot(struct share *share)
@@ -497,7 +503,7 @@ static int run(void *unused)
         unsigned which = pick(2) ? 0 : (unsigned)pick(SHARES_MAX);
         struct share *share = &shares[shares[which].source ? which : 0];
         tell("  on %s", share->source);
-        for (uint64_t i = pick(60); i; i--)
+        for (uint64_t i = pick(stretch + 1); i; i--)
             change(share);
         manage(share);
     }
@@ -513,19 +519,19 @@ static int run(void *unused)
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"seed", required_argument, NULL, 's'},
-        {"operations", required_argument, NULL, 'o'},
-        {"no-links", no_argument, NULL, 'l'},
-        {"verbose", no_argument, NULL, 'v'},
-        {0},
+        {"seed", required_argument, NULL, 's'},    {"operations", required_argument, NULL, 'o'},
+        {"stretch", required_argument, NULL, 't'}, {"no-links", no_argument, NULL, 'l'},
+        {"verbose", no_argument, NULL, 'v'},       {0},
     };
     bool good = true;
     for (int option; good && (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         fate.lacks_links |= option == 'l';
         verbose |= option == 'v';
         if (option != 'l' && option != 'v')
-            good = option != '?' &&
-                   parse_number(optarg, 0, UINT64_MAX, option == 's' ? &seed : &wanted);
+            good = option != '?' && parse_number(optarg, 0, UINT32_MAX,
+                                                 option == 's'   ? &seed
+                                                 : option == 't' ? &stretch
+                                                                 : &wanted);
     }
     if (!good || optind != argc - 1) {
         fputs(usage, stderr);

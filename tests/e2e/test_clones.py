@@ -1,0 +1,156 @@
+"""`pvnfs clone`, seen through host mounts and on the server's side."""
+
+import os
+import shutil
+
+import pytest
+from harness.cache import MIB, cache, cache_options, read_file
+from harness.programs import pvnfs, run
+from harness.snapshots import Target, bytes_used, part_of
+from harness.trees import describe_tree
+
+BUILD_TREE = "mkdir -p a/b; seq 400000 >a/b/big; echo one >a/f; ln a/f link; ln -s a/f symlink"
+CHANGE_TREE = """
+    mv a/b moved; echo two >>link; echo new >fresh; rm symlink
+    echo X | dd of=moved/big bs=1 seek=70000 conv=notrunc status=none
+"""
+
+
+def shell(script, where):
+    run("sh", "-ec", script, cwd=where)
+
+
+def contents(top) -> dict:
+    return {name: (f["contents"], f["names"]) for name, f in describe_tree(top).items()}
+
+
+@pytest.mark.parametrize("kind", ["nfs4.2", "smb", "local"])
+@pytest.mark.sanitize
+def test_from_create_to_flatten(lab, kind):
+    top = lab.source(kind)
+    origin, clone, second = (part_of(top, name, name == "a") for name in "abc")
+    original = lab.mount(origin, "--cache", "never")
+    share = Target(original)
+    shell(BUILD_TREE, original.path)
+    base = describe_tree(original.path)
+    share.snapshot("create", "base")
+    share.clone("base", clone)
+    assert share.report("list", command="clone")["clones"] == [
+        {"source": clone.url, "snapshot": "base"}
+    ]
+
+    mount = lab.mount(clone, "--cache", "never")
+    shell("echo changed >a/f; mv a z; truncate -s 5 z/b/big; rm link", original.path)
+    assert describe_tree(mount.path) == base
+    shell(CHANGE_TREE, mount.path)
+    changed = contents(mount.path)
+    assert (mount.path / "a/f").read_text() == "one\ntwo\n"
+    assert os.listdir(clone.directory) == [".pvnfs"] and bytes_used(clone.directory) < MIB
+    assert describe_tree(original.path / ".snapshots/base") == base
+    assert clone.url in share.refusal("delete", "base", "--yes")
+    assert share.report("prune", "--keep", "0", "--yes")["deleted"] == []
+
+    Target(mount).snapshot("create", "middle")
+    Target(mount).clone("middle", second)
+    shell("rm -r moved", mount.path)
+    grandchild = lab.mount(second)
+    assert contents(grandchild.path) == changed
+    for command in ("flatten", "delete"):
+        busy = pvnfs("clone", command, second.url, *top.login, "--yes", status=1)
+        assert "held by share" in busy.stderr
+    grandchild.stop()
+    mount.stop()
+
+    assert second.url in pvnfs("clone", "delete", clone.url, *top.login, "--yes", status=1).stderr
+    pvnfs("clone", "flatten", second.url, *top.login)
+    pvnfs("clone", "delete", clone.url, *top.login, "--yes")
+    share.snapshot("delete", "base", "--yes")
+    assert not list(clone.directory.iterdir()) and contents(second.directory) == changed
+
+
+def origin_with_snapshot(top, data=b"data"):
+    origin = part_of(top, "origin")
+    (origin.directory / "f").write_bytes(data)
+    Target(origin).snapshot("create", "base")
+    return origin
+
+
+def test_clones_share_their_base_in_the_cache(lab):
+    top, data = lab.source("nfs4.2"), os.urandom(2 * MIB)
+    origin = origin_with_snapshot(top, data)
+    clones = {name: part_of(top, name) for name in ("one", "two")}
+    for clone in clones.values():
+        Target(origin).clone("base", clone)
+    urls = {name: clone.url for name, clone in clones.items()}
+    service = lab.service(urls, f"cache-dir = {lab.directory()}", "cache-size = 64M")
+    pvnfs("cache", "warm", "one", "/f", "--control", service.control)
+    one, two = (lab.virtiofs(service.socket_of(name)) for name in clones)
+
+    assert read_file(two, "f") == data
+    assert cache(service, "status")["shares"][1]["nas"]["read_bytes"] < MIB / 4
+
+    file = one.open_path("f")
+    one.write(file, b"changed")
+    one.close_file(file)
+    assert read_file(one, "f") == b"changed" + data[7:] and read_file(two, "f") == data
+
+
+def test_write_back_in_a_clone(lab):
+    top = lab.source("nfs3")
+    clone = part_of(top, "clone")
+    Target(origin_with_snapshot(top)).clone("base", clone)
+    mount = lab.mount(clone, *cache_options(lab, "64M", "--cache-mode", "write-back"))
+    shell("cat f; printf D | dd of=f conv=notrunc,fsync; echo ! >>f; cp f g", mount.path)
+    assert (mount.path / "g").read_text() == "Data!\n"
+    mount.stop()
+    pvnfs("clone", "flatten", clone.url)
+    assert (clone.directory / "f").read_text() == "Data!\n"
+
+
+def test_a_clone_on_another_kind_of_source(lab):
+    origin, clone = origin_with_snapshot(lab.source("nfs4.2")), lab.source("local")
+    Target(origin).clone("base", clone)
+    assert read_file(lab.virtiofs(lab.daemon(clone)), "f") == b"data"
+
+
+def test_clones_of_clones_to_the_limit(lab):
+    top = lab.source("local")
+    source = origin_with_snapshot(top)
+    for depth in range(16):
+        clone = part_of(top, str(depth))
+        Target(source).clone("base", clone)
+        source = clone
+        Target(source).snapshot("create", "base")
+    refusal = Target(source).run("clone", "create", "base", f"{top.url}/16", status=1)
+    assert "16 deep" in refusal.stderr
+    mount = lab.mount(source)
+    shell("printf D | dd of=f conv=notrunc; mv f g", mount.path)
+    assert (mount.path / "g").read_text() == "Data"
+    assert (mount.path / ".snapshots/base/f").read_text() == "data"
+
+
+def test_places_that_cannot_take_a_clone(lab):
+    top = lab.source("local")
+    origin, used = origin_with_snapshot(top), part_of(top, "used")
+    (used.directory / "file").touch()
+    for complaint, snapshot, place in [
+        ("new or empty", "base", used.url),
+        ("inside its origin", "base", f"{top.url}/./origin/within"),
+        ("no snapshot 'other'", "other", f"{top.url}/new"),
+    ]:
+        [line] = (
+            Target(origin).run("clone", "create", snapshot, place, status=1).stderr.splitlines()
+        )
+        assert complaint in line
+    assert sorted(os.listdir(top.directory)) == ["origin", "used"]
+    assert "not a clone" in pvnfs("clone", "delete", origin.url, "--yes", status=1).stderr
+
+
+def test_a_clone_that_was_removed_by_hand(lab):
+    top = lab.source("local")
+    origin, clone = origin_with_snapshot(top), part_of(top, "clone")
+    Target(origin).clone("base", clone)
+    shutil.rmtree(clone.directory)
+    pvnfs("clone", "delete", clone.url, "--origin", origin.url, "--yes")
+    Target(origin).snapshot("delete", "base", "--yes")
+    assert os.listdir(origin.directory) == ["f"]
