@@ -18,3 +18,5 @@ replay_lib = static_library('replay',
   'replay/report.c', 'replay/socket.c', 'replay/step.c', 'replay/tree.c',
   dependencies: [bench, trace_tools])
 replay = declare_dependency(link_with: replay_lib, dependencies: [bench, trace_tools])
+
+executable('stepped-load', 'stepped_load.c', dependencies: bench)

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct share {
     struct target target;
@@ -68,6 +69,15 @@ static int make_scratch(struct share *share)
                            O_RDWR | O_EXCL | O_DIRECT, 0600, &share->file);
 }
 
+static int open_existing(struct share *share, const char *name, struct error *error)
+{
+    struct fuse_entry_out found;
+    int result =
+        virtiofs_lookup(share->fs, FUSE_ROOT_ID, name, &found)
+            ?: virtiofs_open_file(share->fs, found.nodeid, O_RDWR | O_DIRECT, &share->file);
+    return result < 0 ? error_set(error, result, "cannot open %s: %s", name, strerror(-result)) : 0;
+}
+
 /* Only the last step's failure matters: the folder goes only if it is empty. */
 static int remove_scratch(struct share *share)
 {
@@ -108,5 +118,7 @@ int target_open_virtiofs(const struct target_options *options, struct target **o
     pump_start(&share->pump, &share->target, options);
     for (unsigned lane = 0; lane < options->workers * options->depth && result == 0; lane++)
         result = virtiofs_request_init(fs, &share->requests[lane]);
+    if (result == 0 && options->file)
+        return open_existing(share, options->file, error);
     return scratch_explain_making(&share->scratch, result ?: make_scratch(share), error);
 }
