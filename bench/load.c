@@ -25,26 +25,13 @@ struct load {
     uint64_t deadline;
     uint64_t filled;
     int fill_failure;
-    uint64_t cursors[TARGET_MAX_LANES]; /* each worker's next block, when sequential */
+    uint64_t cursors[TARGET_MAX_LANES]; /* each worker's next offset */
     struct lane {
         struct load *load;
         unsigned index;
         uint64_t random;
     } lanes[TARGET_MAX_LANES];
 };
-
-const struct workload *workload_find(const char *name)
-{
-    static const struct workload workloads[] = {
-        {"db", 67, false, 8 * KIB}, {"randread", 100, false, 8 * KIB},  {"seqread", 100, true, MIB},
-        {"seqwrite", 0, true, MIB}, {"fsync", 0, false, 8 * KIB, true},
-    };
-    for (size_t i = 0; i < ARRAY_LEN(workloads); i++) {
-        if (!strcmp(name, workloads[i].name))
-            return &workloads[i];
-    }
-    return NULL;
-}
 
 /* A linear congruential generator, whose high bits are the good ones. */
 static uint64_t random_below(struct lane *lane, uint64_t limit)
@@ -113,26 +100,46 @@ static void count_error(struct load_result *result, const char *action, int fail
         log_error("%s failed: %s; further errors are only counted", action, describe(failure));
 }
 
+static const struct access *choose_access(struct lane *lane)
+{
+    const struct access *access = lane->load->options->workload.accesses;
+    for (uint64_t left = random_below(lane, 100); left >= access->share; access++)
+        left -= access->share;
+    return access;
+}
+
+/* A sequential request follows its worker's last one, whatever kind that was. */
+static uint64_t choose_offset(struct lane *lane, const struct access *access)
+{
+    const struct target_options *target = &lane->load->options->target;
+    uint64_t *cursor = &lane->load->cursors[lane->index / target->depth];
+    uint64_t places = (target->size - access->size) / access->alignment + 1;
+    uint64_t place = howmany(*cursor, access->alignment);
+
+    if (random_below(lane, 100) < access->random_percent)
+        place = random_below(lane, places);
+    uint64_t offset = place < places ? place * access->alignment : 0;
+    *cursor = offset + access->size;
+    return offset;
+}
+
 static void work_lane(void *arg)
 {
     struct lane *lane = arg;
     struct load *load = lane->load;
-    const struct load_options *options = load->options;
-    uint64_t blocks = options->target.size / options->block_size;
-    uint64_t *cursor = &load->cursors[lane->index / options->target.depth];
 
     for (uint64_t start = now_ns(), end = 0; end < load->deadline && !must_stop(load);
          start = end) {
-        bool write = random_below(lane, 100) >= options->workload->read_percent;
-        uint64_t block =
-            options->workload->sequential ? (*cursor)++ % blocks : random_below(lane, blocks);
-        int result = move_block(lane, write, options->block_size, block * options->block_size);
-        if (result == 0 && options->workload->syncs)
+        const struct access *access = choose_access(lane);
+        bool write = random_below(lane, 100) >= access->read_percent;
+        int result = move_block(lane, write, access->size, choose_offset(lane, access));
+        if (result == 0 && load->options->workload.syncs)
             result = load->target->ops->sync(load->target);
         end = now_ns();
         if (result == 0) {
             histogram_add(&load->result->latency, end - start);
             load->result->reads += !write;
+            load->result->bytes += access->size;
         } else {
             count_error(load->result, write ? "a write" : "a read", result);
             coro_sleep(0, "its turn"); /* a failure need not have yielded */
@@ -156,16 +163,15 @@ static unsigned lane_count(const struct load *load)
 static void prepare(struct load *load)
 {
     const struct load_options *options = load->options;
-    uint64_t blocks = options->target.size / options->block_size;
 
     random_bytes(&load->salt, sizeof(load->salt));
-    load->stamp_spacing = MIN(options->block_size & -options->block_size, DRIVER_PAGE_SIZE);
+    load->stamp_spacing = MIN(workload_grain(&options->workload), DRIVER_PAGE_SIZE);
     for (unsigned i = 0; i < options->target.workers; i++)
-        load->cursors[i] = blocks / options->target.workers * i;
+        load->cursors[i] = options->target.size / options->target.workers * i;
     for (unsigned i = 0; i < lane_count(load); i++) {
         load->lanes[i] = (struct lane){.load = load, .index = i};
         random_bytes(&load->lanes[i].random, sizeof(load->lanes[i].random));
-        random_bytes(target_buffer(load->target, i), options->block_size);
+        random_bytes(target_buffer(load->target, i), workload_largest(&options->workload));
     }
 }
 
@@ -194,7 +200,7 @@ static void measure(struct load *load)
     load->deadline = result->before.time + load->options->duration;
     run_lanes(load, work_lane, lane_count(load));
 
-    bool wrote = load->options->workload->read_percent < 100;
+    bool wrote = result->reads < result->latency.count + result->errors;
     int synced = wrote && !target->broken ? target->ops->sync(target) : 0;
     if (synced < 0)
         count_error(result, "fsync", synced);
@@ -206,7 +212,7 @@ static void measure(struct load *load)
 
 static int fill_and_measure(struct load *load, struct error *error)
 {
-    if (load->options->block_size > load->target->max_io)
+    if (workload_largest(&load->options->workload) > load->target->max_io)
         return error_set(error, -E2BIG,
                          "the device moves at most %zu bytes at once; give a smaller --block-size",
                          load->target->max_io);

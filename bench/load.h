@@ -3,26 +3,15 @@
 
 #include "bench/peer.h"
 #include "bench/target.h"
+#include "bench/workload.h"
 #include "core/histogram.h"
 
 #include <signal.h>
 
-struct workload {
-    const char *name;
-    unsigned read_percent;
-    bool sequential;
-    size_t block_size; /* unless the user gives one */
-    bool syncs;        /* after each write */
-};
-
-/* NULL if there is none of that name. */
-const struct workload *workload_find(const char *name);
-
 struct load_options {
-    struct target_options target; /* its size is a multiple of the block size */
+    struct target_options target; /* its size is a multiple of the workload's grain */
     target_open_fn *open;
-    const struct workload *workload;
-    size_t block_size; /* a multiple of TARGET_SECTOR_SIZE */
+    struct workload workload;
     uint64_t duration;
     bool reopens; /* the file, once it is filled */
     const volatile sig_atomic_t *interrupted;
@@ -36,7 +25,7 @@ struct load_meters {
 
 struct load_result {
     struct histogram latency; /* of the requests that succeeded */
-    uint64_t reads, errors;
+    uint64_t reads, bytes, errors;
     struct load_meters before, after;
     bool measured; /* the workload began, so there are figures */
     bool has_rings;

@@ -1,6 +1,6 @@
 bench_lib = static_library('bench',
-  'footprint.c', 'load.c', 'peer.c', 'pump.c', 'scratch.c', 'target_blk.c',
-  'target_direct.c', 'target_virtiofs.c',
+  'fio_job.c', 'footprint.c', 'icf.c', 'load.c', 'peer.c', 'pump.c', 'scratch.c', 'target_blk.c',
+  'target_direct.c', 'target_virtiofs.c', 'workload.c',
   dependencies: [guest_driver, stack])
 bench = declare_dependency(link_with: bench_lib, dependencies: [guest_driver, stack])
 

@@ -1,3 +1,5 @@
+#include "bench/fio_job.h"
+#include "bench/icf.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "core/log.h"
@@ -13,6 +15,7 @@
 static const char usage[] =
     "Usage: pvnfs bench load --socket-path SOCK | --blk-socket-path SOCK | --direct SOURCE\n"
     "                        [OPTION...]\n"
+    "       pvnfs bench fio [OPTION...]\n"
     "       pvnfs bench idle --socket-path SOCK [--seconds N] [--timeout N] [--json]\n"
     "       pvnfs bench walk --socket-path SOCK [--timeout N] [--json]\n"
     "       pvnfs bench read --socket-path SOCK [--timeout N] [--json]\n"
@@ -20,13 +23,16 @@ static const char usage[] =
     "Each takes the place of a guest, at native speed. 'load' measures I/O on one file, in a\n"
     "scratch folder that it removes. 'idle' and 'walk' write nothing, and measure what the daemon\n"
     "uses while its guest rests, or remembers every file. 'read' reads every file once.\n"
+    "'fio' only prints the workload of 'load' as a job file, for fio in a real guest.\n"
     "\n"
     "  --socket-path SOCK      a virtio-fs daemon, such as pvnfsd or virtiofsd\n"
     "  --blk-socket-path SOCK  a vhost-user-blk daemon with a blank disk, which is left blank\n"
     "  --direct SOURCE         the back end itself, called from this process\n"
     "  --credentials FILE      with --sign and --seal: for an SMB SOURCE, as in 'pvnfsd --help'\n"
     "  --workload NAME         db (random, 67% reads; the default), randread, seqread, seqwrite,\n"
-    "                          or fsync (random writes, each followed by one; give --depth 1)\n"
+    "                          fsync (random writes, each followed by one; give --depth 1),\n"
+    "                          fileserver, webserver, or the path of IOMeter's FILE.icf\n"
+    "  --spec NAME             the access specification to take from that file\n"
     "  --reopen                close the filled file and open it again, which leaves a cache cold\n"
     "  --seconds N             how long to measure (default 10)\n"
     "  --size SIZE             of the file (default 256M)\n"
@@ -46,6 +52,7 @@ static const struct option known_options[] = {
     {"sign", no_argument, NULL, 'G'},
     {"seal", no_argument, NULL, 'E'},
     {"workload", required_argument, NULL, 'l'},
+    {"spec", required_argument, NULL, 'S'},
     {"seconds", required_argument, NULL, 's'},
     {"size", required_argument, NULL, 'z'},
     {"block-size", required_argument, NULL, 'b'},
@@ -65,6 +72,8 @@ struct bench {
     struct load_result result;
     struct loop_options loop;
     const char *path; /* as reports name it */
+    const char *workload, *spec;
+    uint32_t block_size;
     bool json, help;
 };
 
@@ -136,14 +145,24 @@ static bool run_read(struct bench *bench)
     return succeeded(result, &error) && bench_report_read(&footprint, bench->json);
 }
 
+static bool run_fio(struct bench *bench)
+{
+    fio_job_print(stdout, &bench->load);
+    if (fflush(stdout) == 0)
+        return true;
+    log_error("cannot print the job: %s", strerror(errno));
+    return false;
+}
+
 static const struct benchmark {
     const char *name;
     bool (*run)(struct bench *bench);
     const char *options; /* those of known_options that it takes */
-    const char *paths;
+    const char *paths;   /* NULL if it takes none */
 } benchmarks[] = {
-    {"load", run_load, "vkDCGElszbdwptryjh",
+    {"load", run_load, "vkDCGElSszbdwptryjh",
      "one of --socket-path, --blk-socket-path and --direct"},
+    {"fio", run_fio, "lSszbdwh"},
     {"idle", run_idle, "vstjh", "--socket-path"},
     {"walk", run_walk, "vtjh", "--socket-path"},
     {"read", run_read, "vtjh", "--socket-path"},
@@ -174,13 +193,13 @@ static const char *set_duration(uint64_t *out, const char *value)
     return parse_seconds(value, out) && *out >= MILLISECOND ? NULL : "seconds, at least 0.001";
 }
 
-static const char *set_block_size(struct load_options *load, const char *value)
+static const char *set_block_size(uint32_t *out, const char *value)
 {
     uint64_t size;
     if (!parse_size(value, &size) || !size || size > TARGET_BUFFER_SIZE ||
         size % TARGET_SECTOR_SIZE)
         return "a multiple of 512, up to 1M";
-    load->block_size = size;
+    *out = (uint32_t)size;
     return NULL;
 }
 
@@ -199,8 +218,11 @@ static const char *set_option(struct bench *bench, int option, const char *value
         load->target.credentials = value;
         return NULL;
     case 'l':
-        load->workload = workload_find(value);
-        return load->workload ? NULL : "db, randread, seqread, seqwrite or fsync";
+        bench->workload = value;
+        return NULL;
+    case 'S':
+        bench->spec = value;
+        return NULL;
     case 's':
         return set_duration(&load->duration, value);
     case 't':
@@ -208,7 +230,7 @@ static const char *set_option(struct bench *bench, int option, const char *value
     case 'z':
         return parse_size(value, &load->target.size) ? NULL : "a size such as 256M";
     case 'b':
-        return set_block_size(load, value);
+        return set_block_size(&bench->block_size, value);
     case 'd':
         return set_count(&load->target.depth, value);
     case 'w':
@@ -229,17 +251,42 @@ static const char *set_option(struct bench *bench, int option, const char *value
     }
 }
 
+static int settle_workload(struct bench *bench, struct error *error)
+{
+    struct workload *workload = &bench->load.workload;
+    if (workload_find(bench->workload, workload)) {
+        if (bench->spec)
+            return error_set(error, -EINVAL, "--spec needs --workload FILE.icf");
+    } else if (!strpbrk(bench->workload, "./")) {
+        return error_set(error, -EINVAL,
+                         "--workload takes db, randread, seqread, seqwrite, fsync, fileserver, "
+                         "webserver or FILE.icf, not '%s'",
+                         bench->workload);
+    } else if (icf_read(bench->workload, bench->spec, workload, error) < 0) {
+        return -EINVAL;
+    }
+    if (bench->block_size && workload->count > 1)
+        return error_set(error, -EINVAL, "'%s' is a mix, and takes no --block-size",
+                         workload->name);
+    if (bench->block_size)
+        workload->accesses->size = workload->accesses->alignment = bench->block_size;
+    return 0;
+}
+
 static int settle_sizes(struct load_options *load, struct error *error)
 {
-    load->block_size = load->block_size ?: load->workload->block_size;
-    load->target.size -= load->target.size % load->block_size;
-    if (!load->target.size)
-        return error_set(error, -EINVAL, "--size must hold at least one block of %zu bytes",
-                         load->block_size);
+    const struct workload *workload = &load->workload;
+
+    load->target.workers = load->target.workers ?: workload->workers ?: 1;
+    load->target.depth = load->target.depth ?: workload->depth ?: 8;
+    load->target.size -= load->target.size % workload_grain(workload);
+    if (load->target.size < workload_largest(workload))
+        return error_set(error, -EINVAL, "--size must hold at least one block of %u bytes",
+                         workload_largest(workload));
     if (load->target.workers * load->target.depth > TARGET_MAX_LANES)
         return error_set(error, -EINVAL, "--workers times --depth must not exceed %d",
                          TARGET_MAX_LANES);
-    if (load->workload->syncs && load->target.workers * load->target.depth > 1)
+    if (workload->syncs && load->target.workers * load->target.depth > 1)
         return error_set(error, -EINVAL, "the fsync workload needs --depth 1, and one worker");
     return 0;
 }
@@ -266,11 +313,11 @@ static int parse(const struct benchmark *benchmark, int argc, char **argv, struc
     }
     if (optind < argc)
         return error_set(error, -EINVAL, "unexpected '%s'", argv[optind]);
-    if (paths != 1)
+    if (benchmark->paths && paths != 1)
         return error_set(error, -EINVAL, "give %s, once", benchmark->paths);
     if (bench->load.reopens && bench->load.open != target_open_virtiofs)
         return error_set(error, -EINVAL, "--reopen needs --socket-path");
-    return settle_sizes(&bench->load, error);
+    return settle_workload(bench, error) ?: settle_sizes(&bench->load, error);
 }
 
 static const struct benchmark *find_benchmark(const char *name)
@@ -287,13 +334,13 @@ int command_bench(int argc, char **argv)
     const char *name = argc > 1 ? argv[1] : "";
     const struct benchmark *benchmark = find_benchmark(name);
     AUTO_FREE struct bench *bench = must_calloc(1, sizeof(*bench));
-    struct error error = {"give a benchmark: load, idle, walk or read"};
+    struct error error = {"give a benchmark: load, fio, idle, walk or read"};
 
     bench->load = (struct load_options){
-        .target = {.size = 256 * MIB, .patience = 30 * SECOND, .workers = 1, .depth = 8},
-        .workload = workload_find("db"),
+        .target = {.size = 256 * MIB, .patience = 30 * SECOND},
         .duration = 10 * SECOND,
     };
+    bench->workload = "db";
     bench->help = !strcmp(name, "--help") || !strcmp(name, "-h");
     if (!bench->help && (!benchmark || parse(benchmark, argc - 1, argv + 1, bench, &error) < 0)) {
         log_error("%s; see 'pvnfs bench --help'", error.text);

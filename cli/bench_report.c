@@ -36,7 +36,7 @@ struct figures {
     bool has_peer_cpu;
 };
 
-static struct figures work_out(const struct load_options *options, const struct load_result *result)
+static struct figures work_out(const struct load_result *result)
 {
     const struct load_meters *before = &result->before, *after = &result->after;
     const struct histogram *latency = &result->latency;
@@ -47,7 +47,7 @@ static struct figures work_out(const struct load_options *options, const struct 
         .ops = ops,
         .seconds = seconds,
         .iops = (double)ops / seconds,
-        .bytes_per_second = (double)(ops * options->block_size) / seconds,
+        .bytes_per_second = (double)result->bytes / seconds,
         .mean = ratio(latency->sum, ops * MICROSECOND),
         .p50 = ratio(histogram_percentile(latency, 50), MICROSECOND),
         .p99 = ratio(histogram_percentile(latency, 99), MICROSECOND),
@@ -69,13 +69,14 @@ static json_t *load_json(const char *path, const struct load_options *options,
                          const struct load_result *result, const struct figures *figures)
 {
     const struct peer_usage *peer = &result->after.peer;
+    const struct workload *workload = &options->workload;
     /* clang-format off */
-    return json_pack("{si ss ss sI sI si si sf sI sI sI sf sf s{sf sf sf sf} s{sf so} so so so}",
+    return json_pack("{si ss ss sI so si si sf sI sI sI sf sf s{sf sf sf sf} s{sf so} so so so}",
         "schema", 1,
         "path", path,
-        "workload", options->workload->name,
+        "workload", workload->name,
         "size", (json_int_t)options->target.size,
-        "block_size", (json_int_t)options->block_size,
+        "block_size", workload->count == 1 ? json_integer(workload->accesses->size) : json_null(),
         "workers", options->target.workers,
         "depth", options->target.depth,
         "seconds", figures->seconds,
@@ -98,12 +99,12 @@ static json_t *load_json(const char *path, const struct load_options *options,
 bool bench_report_load(const char *path, const struct load_options *options,
                        const struct load_result *result, bool as_json)
 {
-    struct figures figures = work_out(options, result);
+    struct figures figures = work_out(result);
     if (as_json)
         return finish(load_json(path, options, result, &figures));
 
-    printf("%s over %s: %g KiB blocks, %u x %u in flight, %.1f s\n", options->workload->name, path,
-           ratio(options->block_size, KIB), options->target.workers, options->target.depth,
+    printf("%s over %s: %.4g KiB blocks, %u x %u in flight, %.1f s\n", options->workload.name, path,
+           ratio(result->bytes, figures.ops * KIB), options->target.workers, options->target.depth,
            figures.seconds);
     printf("  %.0f IOPS, %.1f MiB/s, %" PRIu64 " errors\n", figures.iops,
            figures.bytes_per_second / MIB, result->errors);

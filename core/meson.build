@@ -5,7 +5,7 @@ core_deps = [
 ]
 core_lib = static_library('core',
   'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'layer.c', 'log.c', 'loop.c',
-  'offload.c', 'parse.c', 'sync.c', 'timer.c', 'util.c',
+  'offload.c', 'parse.c', 'sync.c', 'text_file.c', 'timer.c', 'util.c',
   'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'histogram.c', 'log.c', 'loop.c', 'offload.c',
   'parse.c', 'sync.c', 'timer.c', 'util.c', 'words.c',
   include_directories: root_inc, dependencies: core_deps)

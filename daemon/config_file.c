@@ -1,8 +1,9 @@
 #include "daemon/config_file.h"
 
+#include "core/text_file.h"
+
 #include <ctype.h>
 #include <errno.h>
-#include <iconv.h>
 #include <ini.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,47 +29,6 @@ struct reading {
 #define complain(reading, format, ...)                                                             \
     ((reading)->failed = true, error_set((reading)->error, 0, "%s:%d: " format, (reading)->path,   \
                                          (reading)->number, ##__VA_ARGS__))
-
-/* Windows editors save "Unicode" as UTF-16 with a mark. Returns NULL if it is not well formed. */
-static char *from_utf16(char *bytes, size_t *size)
-{
-    size_t room = 2 * *size;
-    char *text = must_calloc(room + 1, 1), *to = text;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    bool converted =
-        (intptr_t)converter != -1 && iconv(converter, &bytes, size, &to, &room) != (size_t)-1;
-
-    if ((intptr_t)converter != -1)
-        iconv_close(converter);
-    *size = (size_t)(to - text);
-    if (!converted)
-        free(text);
-    return converted ? text : NULL;
-}
-
-static char *load(const char *path, struct error *error)
-{
-    FILE *file = fopen(path, "re");
-    char *text = must_calloc(CONFIG_FILE_MAX + 2, 1);
-    size_t size = file ? fread(text, 1, CONFIG_FILE_MAX + 1, file) : 0;
-    const char *fault = !file || ferror(file)    ? strerror(errno)
-                        : size > CONFIG_FILE_MAX ? "it is larger than 1 MiB"
-                                                 : NULL;
-
-    if (file)
-        fclose(file);
-    if (!fault && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))) {
-        AUTO_FREE char *bytes = text;
-        text = from_utf16(bytes, &size);
-    }
-    if (!fault && (!text || strlen(text) != size))
-        fault = "it is not text; save it as UTF-8";
-    if (!fault)
-        return text;
-    error_format(error, "cannot read %s: %s", path, fault);
-    free(text);
-    return NULL;
-}
 
 /* The length of the blank at `text`: text pasted from a web page has no-break spaces. */
 static size_t blank_at(const char *text)
@@ -181,7 +141,7 @@ static int take_key(void *user, const char *section, const char *key, const char
 
 int config_file_read(const char *path, struct config_lines *lines, struct error *error)
 {
-    AUTO_FREE char *text = load(path, error);
+    AUTO_FREE char *text = text_file_read(path, error);
     struct reading reading = {.path = path, .rest = text, .lines = lines, .error = error};
 
     if (!text)

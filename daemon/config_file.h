@@ -3,8 +3,6 @@
 
 #include "core/error.h"
 
-#define CONFIG_FILE_MAX MIB
-
 struct config_line {
     char *file, *section;
     char *key, *value; /* NULL on the line that starts a section */

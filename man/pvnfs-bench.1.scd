@@ -7,6 +7,7 @@ pvnfs-bench - measure a share, a virtual disk or a source at native speed
 # SYNOPSIS
 
 *pvnfs bench load* *--socket-path* _SOCK_ | *--blk-socket-path* _SOCK_ | *--direct* _SOURCE_ [_OPTION_...]++
+*pvnfs bench fio* [_OPTION_...]++
 *pvnfs bench idle* *--socket-path* _SOCK_ [_OPTION_...]++
 *pvnfs bench walk* *--socket-path* _SOCK_ [_OPTION_...]++
 *pvnfs bench read* *--socket-path* _SOCK_ [_OPTION_...]
@@ -17,6 +18,9 @@ Each takes the place of a guest, so no guest may be using the socket.
 
 *load*
 	Measures I/O on one file, in a scratch folder that it removes.
+
+*fio*
+	Only prints the workload of *load* as a job file, for *fio*(1) in a real guest.
 
 *idle*
 	Measures what the daemon uses while its guest rests. It writes nothing.
@@ -43,8 +47,13 @@ Each takes the place of a guest, so no guest may be using the socket.
 	For an SMB _SOURCE_, as in *pvnfsd*(1).
 
 *--workload* _NAME_
-	*db* (random, 67% reads; the default), *randread*, *seqread*, *seqwrite*, or
-	*fsync* (random writes, each followed by one; it needs *--depth 1*).
+	*db* (random, 67% reads; the default), *randread*, *seqread*, *seqwrite*,
+	*fsync* (random writes, each followed by one; it needs *--depth 1*),
+	*fileserver*, *webserver*, or the path of an IOMeter configuration,
+	_FILE_.icf, which also sets the defaults of *--workers* and *--depth*.
+
+*--spec* _NAME_
+	The access specification to take from that file (the first that a worker has).
 
 *--reopen*
 	Close the filled file and open it again, which leaves the host's cache cold
