@@ -34,6 +34,7 @@ def test_on_a_host_mount(lab, source):
     assert_all_passed(run(sys.executable, PROGRAM, lab.mount(source).path, env=environment).stdout)
 
 
+@pytest.mark.sanitize
 def test_on_a_host_mount_without_caching(lab):
     source = lab.source("nfs4.2")
     mount = lab.mount(source, "--cache", "never")
@@ -44,7 +45,9 @@ def test_on_a_host_mount_without_caching(lab):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize(("kernel", "kind"), [("6.1", "nfs4.2"), ("6.12", "nfs4.1")])
+@pytest.mark.parametrize(
+    ("kernel", "kind"), [("6.1", "nfs4.2"), pytest.param("6.12", "nfs4.1", marks=pytest.mark.long)]
+)
 def test_in_a_guest(lab, kernel, kind):
     source = lab.source(kind)
     shutil.copy(PROGRAM, source.directory)

@@ -12,6 +12,8 @@ from harness.fuse import ROOT, File, Op
 from harness.programs import wait_until
 from harness.virtiofs import fails
 
+pytestmark = pytest.mark.sanitize
+
 MIB = 1 << 20
 SECRET = "not for the guest"
 

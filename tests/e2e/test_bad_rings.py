@@ -14,7 +14,7 @@ from harness.fuse import ROOT, Op
 from harness.programs import PATIENCE, wait_until
 from harness.virtiofs import VirtioFs
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
 MIB = 1 << 20
 

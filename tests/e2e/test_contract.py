@@ -53,6 +53,7 @@ def on_disk():
 
 @pytest.mark.parametrize("version", ON_GANESHA)
 @pytest.mark.parametrize("bare", [True, False], ids=["bare", "stack"])
+@pytest.mark.sanitize
 def test_ganesha(nfs_server, version, bare):
     options = ["--can", ON_GANESHA[version], "--directory", nfs_server.directory]
     result = run(CONTRACT, *options, *(["--bare"] if bare else []), nfs_server.url(version))
@@ -60,6 +61,7 @@ def test_ganesha(nfs_server, version, bare):
     assert not list(nfs_server.directory.iterdir())
 
 
+@pytest.mark.sanitize
 def test_samba(lab):
     server = lab.smb_server()
     options = ["--can", "lock,allocate,copy", "--directory", server.directory, server.url()]
@@ -95,6 +97,7 @@ def test_cached_local(lab, mode):
     assert_passed(run(CONTRACT, "--can", ON_TMPFS, *cached(lab, mode), lab.directory()), LOCAL)
 
 
+@pytest.mark.sanitize
 def test_local_on_tmpfs(lab):
     assert_passed(run(CONTRACT, "--bare", "--can", ON_TMPFS, lab.directory()), AS_ROOT, LOCAL)
 

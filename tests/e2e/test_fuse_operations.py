@@ -13,6 +13,8 @@ from harness.fuse import ROOT, Op
 from harness.nfs_server import SOURCE_KINDS
 from harness.virtiofs import fails
 
+pytestmark = pytest.mark.sanitize
+
 MIB = 1 << 20
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
 PUNCH_HOLE = 3  # with KEEP_SIZE

@@ -8,6 +8,8 @@ import pytest
 from harness.fuse import ROOT
 from harness.programs import PVNFSD, run
 
+pytestmark = pytest.mark.sanitize
+
 NOBODY = 65534
 
 

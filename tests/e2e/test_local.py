@@ -7,6 +7,8 @@ import pytest
 from harness.fuse import ROOT
 from harness.programs import PVNFSD, run
 
+pytestmark = pytest.mark.sanitize
+
 
 def mount(lab, target, *arguments):
     target.mkdir(exist_ok=True)

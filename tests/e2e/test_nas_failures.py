@@ -35,6 +35,7 @@ def version(request):
     [("3", ()), ("4.1", ()), ("4.2", ()), ("4.2", GRACE)],
     ids=["3", "4.1", "4.2", "4.2-grace"],
 )
+@pytest.mark.sanitize
 def test_verifying_load(lab, version, server):
     share = lab.faulty_share(version, "--write-pool", "4M", server=server)
     load = VerifyingLoad(share.fs, share.directory, SEED)

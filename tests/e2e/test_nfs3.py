@@ -12,6 +12,8 @@ from harness.nfs_wire import results
 from harness.programs import PVNFS, SCRIPTS, run
 from harness.proxy import AFTER, BEFORE
 
+pytestmark = pytest.mark.sanitize
+
 NOT_SUPPORTED, BAD_COOKIE = 10004, 10003
 ATTRIBUTES_SIZE = 84
 

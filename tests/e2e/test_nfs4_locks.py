@@ -90,6 +90,7 @@ def test_a_new_session_keeps_locks(lab):
     assert pair.proxy.calls["LOCK"] == 1
 
 
+@pytest.mark.sanitize
 def test_lock_requests_take_effect_once(lab):
     pair = Pair(lab, server=WITH_GRACE)
     file, proxy = pair.fs.open_path("a"), pair.proxy

@@ -11,6 +11,8 @@ from harness.fuse import ROOT
 from harness.programs import wait_until
 from harness.virtiofs import fails
 
+pytestmark = pytest.mark.sanitize
+
 DIRECT_IO, KEEP_CACHE = 1, 2
 FOR_EXEC = 0x20
 

@@ -13,7 +13,7 @@ from harness.fuse import HEADER_OUT, ROOT, Op
 from harness.programs import pvnfs, wait_until
 from harness.virtiofs import VirtioFs
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
 MIB = 1 << 20
 NFS_KINDS = ("nfs4.2", "nfs3")

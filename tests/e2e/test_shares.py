@@ -12,7 +12,7 @@ import pytest
 from harness.fuse import ROOT
 from harness.programs import PATIENCE, PVNFSD, pvnfs, run, wait_until
 
-pytestmark = pytest.mark.threads
+pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
 CONFIG = """\
 # Two shares.

@@ -10,6 +10,8 @@ import pytest
 from harness.fuse import ROOT
 from harness.programs import pvnfs, run, wait_until
 
+pytestmark = pytest.mark.sanitize
+
 OWNER = 7
 
 

@@ -32,6 +32,7 @@ class SmbFaults(Faults):
 
 
 @pytest.mark.threads
+@pytest.mark.sanitize
 def test_verifying_load(lab):
     share = lab.faulty_smb_share("--write-pool", "4M")
     load = VerifyingLoad(share.fs, share.directory, SEED)

@@ -138,6 +138,7 @@ def test_a_port_with_no_smb_server(lab):
     ],
     ids=["2.0-signed", "2.1", "3.0-sealed", "must-sign", "must-seal", "share-must-seal"],
 )
+@pytest.mark.sanitize
 def test_dialects_and_protection(lab, setting, options, protocol, protection):
     share = lab.faulty_smb_share(*options, server=setting)
     found = findings(share.proxy.server.url(), *share.proxy.server.login, *options)
