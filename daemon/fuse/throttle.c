@@ -6,6 +6,7 @@
 
 #define BURST (100 * MILLISECOND) /* how much unused time a share can save up */
 #define STALL SECOND
+#define MEMORY 256 /* about how many units of a share's past count towards its part */
 
 struct turn {
     struct list link;
@@ -16,6 +17,7 @@ struct turn {
 static __thread struct {
     struct list busy;
     unsigned allowance; /* units that one share may have in progress */
+    unsigned lead;      /* a share that has lately had more units than this may have only one */
     struct loop_task settle;
 } worker;
 
@@ -81,14 +83,35 @@ static unsigned find_allowance(void)
             return UINT_MAX;
         unsigned more = (FAIR_DEPTH - taken) / hungry;
         if (more == allowance)
-            return MAX(allowance, FAIR_DEPTH_LEAST);
+            return allowance;
         allowance = more;
     }
 }
 
+/* A crowd has more in progress than a NAS takes in at once, and it may favour some connections. */
+static unsigned find_lead(void)
+{
+    uint64_t sum = 0, count = 0;
+
+    list_for_each (struct throttle, throttle, &worker.busy, link) {
+        throttle->recent += throttle->finished;
+        if (throttle->queued && !is_stalled(throttle)) {
+            sum += throttle->recent;
+            count++;
+        }
+    }
+    if (sum > count * MEMORY) {
+        list_for_each (struct throttle, throttle, &worker.busy, link)
+            throttle->recent /= 2;
+        sum /= 2;
+    }
+    return count ? (unsigned)(sum / count * 17 / 16) + FAIR_DEPTH_LEAST : UINT_MAX;
+}
+
 static bool has_room(const struct throttle *throttle)
 {
-    return throttle->running < worker.allowance || is_stalled(throttle);
+    unsigned allowance = throttle->recent > worker.lead ? 1 : worker.allowance;
+    return throttle->running < allowance || is_stalled(throttle);
 }
 
 /*
@@ -97,7 +120,10 @@ static bool has_room(const struct throttle *throttle)
  */
 static void settle(struct loop_task *task)
 {
-    worker.allowance = find_allowance();
+    unsigned allowance = find_allowance();
+
+    worker.allowance = MAX(allowance, FAIR_DEPTH_LEAST);
+    worker.lead = allowance < FAIR_DEPTH_LEAST ? find_lead() : UINT_MAX;
     list_for_each_safe (struct throttle, throttle, &worker.busy, link) {
         throttle->running -= throttle->finished;
         throttle->finished = 0;
@@ -148,7 +174,7 @@ void throttle_init(struct throttle *throttle, struct rate_limits limits)
 {
     if (!worker.settle.run) {
         list_init(&worker.busy);
-        worker.allowance = UINT_MAX;
+        worker.allowance = worker.lead = UINT_MAX;
         loop_task_init(&worker.settle, settle);
     }
     *throttle = (struct throttle){.limits = limits};

@@ -14,7 +14,7 @@
 #include "core/sync.h"
 
 #define FAIR_DEPTH 64
-#define FAIR_DEPTH_LEAST 4          /* for each share, however many there are */
+#define FAIR_DEPTH_LEAST 4          /* in a crowd, for each share that is not ahead of the others */
 #define FAIR_UNIT_BYTES (128 * KIB) /* a request counts once, and once more for each of these */
 
 /* For each second; 0 is no limit. */
@@ -30,6 +30,7 @@ struct throttle {
     struct list link; /* among the worker's busy shares */
     struct list queue;
     unsigned running, finished, queued; /* in units; `running` includes `finished` */
+    unsigned recent;                    /* units served in a crowd, the older counting for less */
     uint64_t last_progress;
 };
 

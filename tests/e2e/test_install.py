@@ -6,7 +6,7 @@ import re
 
 import pytest
 from harness.installed import do_the_main_job
-from harness.programs import BUILD, run
+from harness.programs import BUILD, SCRIPTS, TOP, run
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,15 @@ def test_the_example_configuration_is_valid_with_and_without_its_settings(lab, p
     assert run(*check, example).stdout == ""
     copy.write_text(re.sub(r"(?m)^#(?=\S)", "", example.read_text()).replace("= kvm", "= root"))
     assert run(*check, copy).stdout.startswith("pg1: ")
+
+
+def test_the_package_asks_for_every_library_that_the_build_does():
+    def libraries(text: str) -> set[str]:
+        return set(re.findall(r"lib[\w.-]+-dev\b", text))
+
+    needed = libraries((SCRIPTS / "install-deps").read_text().partition("demo=(")[0])
+    listed = libraries((TOP / "debian/control").read_text())
+    assert needed - listed == {"libc6-dev", "libcmocka-dev"}
 
 
 def test_completion(lab, prefix):

@@ -15,6 +15,7 @@ enum {
 struct share {
     unsigned depth;
     size_t bytes;
+    unsigned favour; /* if not 0, it is answered after this many turns instead */
     struct throttle throttle;
     unsigned served, turns_waited;
 };
@@ -33,7 +34,9 @@ static void keep_asking(void *arg)
         unsigned asked = world.turn;
         throttle_take_turn(&share->throttle, share->bytes);
         share->turns_waited += world.turn - asked;
-        if (!world.over)
+        for (unsigned i = 0; i < share->favour; i++)
+            coro_sleep(0, "the server");
+        if (!world.over && !share->favour)
             waitq_wait(&world.server, "the server");
         throttle_end_turn(&share->throttle, share->bytes);
         share->served += !world.over;
@@ -88,6 +91,15 @@ static void depth_buys_nothing(void **state)
         assert_near(world.shares[i].served, ANSWERS / SHARES);
 }
 
+static void nor_does_the_servers_favour(void **state)
+{
+    for (unsigned i = 0; i < SHARES; i++)
+        world.shares[i] = (struct share){.depth = 8, .favour = i < 3 ? 8 : 0};
+    run();
+    for (unsigned i = 0; i < SHARES; i++)
+        assert_near(world.shares[i].served, world.shares[SHARES - 1].served);
+}
+
 static void what_one_leaves_the_others_share(void **state)
 {
     world.shares[0].depth = 2;
@@ -118,6 +130,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(depth_buys_nothing, clear),
+        cmocka_unit_test_setup(nor_does_the_servers_favour, clear),
         cmocka_unit_test_setup(what_one_leaves_the_others_share, clear),
         cmocka_unit_test_setup(large_requests_count_for_more, clear),
         cmocka_unit_test_setup(a_share_alone_never_waits, clear),
