@@ -46,6 +46,17 @@ int fs_check_writer(struct fs *fs)
     return fs->ops->check_writer ? fs->ops->check_writer(fs) : 0;
 }
 
+bool fs_handle_lasts(struct fs *fs, const struct fs_handle *handle)
+{
+    return (fs->features & FS_LASTING_HANDLES) && (!fs->ops->lasts || fs->ops->lasts(fs, handle));
+}
+
+bool fs_cred_equal(const struct fs_cred *a, const struct fs_cred *b)
+{
+    return a->uid == b->uid && a->gid == b->gid && a->group_count == b->group_count &&
+           !memcmp(a->groups, b->groups, a->group_count * sizeof(*a->groups));
+}
+
 int fs_check_name(const char *name, size_t length)
 {
     if (length > FS_NAME_MAX)

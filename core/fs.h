@@ -158,6 +158,13 @@ enum fs_feature {
     FS_LACKS_POSIX_TIMES = 1 << 7,
 
     FS_HAS_NO_OTHER_CLIENT = 1 << 12, /* so locks that stay in the guest are enough */
+
+    /* What becomes of a stack when its process ends: see core/vault.h. */
+
+    FS_HANDS_OVER_LOCKS = 1 << 13, /* they stand until the next process takes them again */
+    FS_DEFERS_WRITES = 1 << 14,    /* until fsync, a write may be in this process alone */
+    /* While the vault is resuming, a removed open file shows in its directory, under some name. */
+    FS_SHOWS_REMOVED = 1 << 15,
 };
 
 /*
@@ -181,7 +188,7 @@ struct fs {
     bool reserved_port;   /* connected from a port below 1024 */
 };
 
-/* Every member is set, but for the last four. core/fs.c has stand-ins for what a source cannot do.
+/* Every member is set, but for the last five. core/fs.c has stand-ins for what a source cannot do.
  */
 struct fs_ops {
     /* Closes what the source holds for us and frees `fs`. No call is running and no file open. */
@@ -294,6 +301,7 @@ struct fs_ops {
     int (*hold)(struct fs *fs);
     void (*release)(struct fs *fs);
     int (*check_writer)(struct fs *fs);
+    bool (*lasts)(struct fs *fs, const struct fs_handle *handle);
 };
 
 /* The key of an open file. Does not yield. By default a lasting handle is its own key. */
@@ -310,8 +318,13 @@ void fs_release(struct fs *fs);
 /* Asks the source whether this share may still change it. -EROFS if another has taken over. */
 YIELDS int fs_check_writer(struct fs *fs);
 
+/* FS_LASTING_HANDLES, for one handle: a layer may add some that do not last. Does not yield. */
+bool fs_handle_lasts(struct fs *fs, const struct fs_handle *handle);
+
 bool fs_handle_equal(const struct fs_handle *a, const struct fs_handle *b);
 uint64_t fs_handle_hash(const struct fs_handle *handle);
+
+bool fs_cred_equal(const struct fs_cred *a, const struct fs_cred *b);
 
 /* Returns 0 for a name as defined above, else -EINVAL or -ENAMETOOLONG. */
 int fs_check_name(const char *name, size_t length);

@@ -91,6 +91,11 @@ static int pass_check_writer(struct fs *fs)
     return fs_check_writer(layer_next(fs));
 }
 
+static bool pass_lasts(struct fs *fs, handle_t handle)
+{
+    return fs_handle_lasts(layer_next(fs), handle);
+}
+
 static void destroy(struct fs *fs)
 {
     NEXT(fs, destroy);
@@ -116,6 +121,7 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     ops->hold = ops->hold ?: pass_hold;
     ops->release = ops->release ?: pass_release;
     ops->check_writer = ops->check_writer ?: pass_check_writer;
+    ops->lasts = ops->lasts ?: pass_lasts;
     ops->destroy = ops->destroy ?: destroy;
     layer->fs.ops = ops;
     return &layer->fs;

@@ -4,10 +4,9 @@ core_deps = [
   cc.find_library('boost_context', static: true),
 ]
 core_lib = static_library('core',
-  'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'layer.c', 'log.c', 'loop.c',
-  'offload.c', 'parse.c', 'sync.c', 'text_file.c', 'timer.c', 'util.c',
-  'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'histogram.c', 'log.c', 'loop.c', 'offload.c',
-  'parse.c', 'sync.c', 'timer.c', 'util.c', 'words.c',
+  'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'histogram.c', 'layer.c', 'log.c',
+  'loop.c', 'offload.c', 'parse.c', 'shelf.c', 'sync.c', 'text_file.c', 'timer.c', 'util.c',
+  'vault.c', 'words.c',
   include_directories: root_inc, dependencies: core_deps)
 core = declare_dependency(link_with: core_lib, include_directories: root_inc,
   dependencies: core_deps)
