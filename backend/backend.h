@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/health.h"
+#include "core/vault.h"
 
 #define BACKEND_CONNECT_TIME (7 * SECOND)
 #define BACKEND_DEFAULT_WRITE_POOL (16 * MIB)
@@ -14,6 +15,7 @@ struct backend_options {
     uint64_t timeout;      /* how long a request waits for an absent NAS before -EIO; 0: for ever */
     size_t write_pool;     /* bytes of writes that the NAS has not yet made stable */
     bool readonly;         /* nothing will be written, not even an access time */
+    struct vault *vault;   /* for what must outlive the process; may be NULL */
 };
 
 struct nfs_address {

@@ -13,14 +13,10 @@
  * Readers are kept from old data by an epoch, which moves with each new connection and each doubt
  * about the server's memory. Nothing is read in an epoch until all earlier writes are committed.
  */
-#include "backend/unstable.h"
-
 #include "backend/backend.h"
+#include "backend/unstable_internal.h"
 #include "backend/unstable_send.h"
 #include "core/coro.h"
-#include "core/hash.h"
-#include "core/sync.h"
-#include "core/timer.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -31,53 +27,6 @@
 /* After this many, resend as stable: a server that keeps restarting must not stop us for good. */
 #define UNSTABLE_RESENDS 2
 #define NO_MARK 0
-
-struct write {
-    struct list link; /* on object->flying, then on object->kept */
-    struct unstable_file *file;
-    uint64_t offset;
-    uint64_t sequence; /* of its acknowledgement */
-    uint32_t size, room;
-};
-
-struct unstable_object {
-    struct unstable *keeper;
-    struct hash_link by_handle;
-    struct fs_handle handle;
-    unsigned references;
-
-    struct list flying, kept;
-    struct list dirty_link; /* while `kept` is not empty */
-    unsigned holds;         /* no write starts while there are any */
-    struct waitq changed;   /* a write landed, or a hold ended */
-
-    struct coro_mutex committing; /* only its holder takes writes off `kept` */
-    bool in_background;
-    uint64_t verifier;
-    bool forgotten;
-    uint64_t timeouts;
-
-    uint64_t losses;
-    int loss;
-};
-
-struct unstable {
-    struct unstable_options options;
-    struct write_pool pool;
-    struct hash_table objects;
-    struct list dirty;
-    size_t kept_pages;
-    uint64_t sequence;
-    struct list waiters; /* for room */
-
-    uint64_t doubts;
-    uint64_t settled; /* the newest epoch that is safe to read in */
-    int loss;         /* for syncfs */
-
-    struct coro_group background;
-    struct timer tick;
-    bool written_since_tick;
-};
 
 struct waiter {
     struct list link;
@@ -112,11 +61,12 @@ static struct unstable_object *object_get(struct unstable *keeper, const struct 
     list_init(&object->flying);
     list_init(&object->kept);
     list_init(&object->dirty_link);
+    list_init(&object->writers);
     hash_insert(&keeper->objects, &object->by_handle, hash);
     return object;
 }
 
-static void object_put(struct unstable_object *object)
+void unstable_put(struct unstable_object *object)
 {
     if (--object->references)
         return;
@@ -155,7 +105,7 @@ static void doubt(struct unstable_object *object)
     object->keeper->doubts++;
 }
 
-static void report_loss(struct unstable_object *object, int error)
+void unstable_report_loss(struct unstable_object *object, int error)
 {
     if (error != object->keeper->loss)
         health_error(object->keeper->options.health,
@@ -164,6 +114,8 @@ static void report_loss(struct unstable_object *object, int error)
                      strerror(-error));
     object->losses++;
     object->loss = object->keeper->loss = error;
+    list_for_each (struct unstable_file, file, &object->writers, among_writers)
+        unstable_record(file);
 }
 
 /* --- Room in the pool --- */
@@ -205,7 +157,7 @@ static YIELDS struct write *take_room(struct unstable *keeper, size_t size)
     return waiter.granted;
 }
 
-static void keep(struct unstable_object *object, struct write *write)
+void unstable_keep(struct unstable_object *object, struct write *write)
 {
     struct unstable *keeper = object->keeper;
     if (list_empty(&object->kept))
@@ -213,10 +165,16 @@ static void keep(struct unstable_object *object, struct write *write)
     list_append(&object->kept, &write->link);
     write->sequence = ++keeper->sequence;
     keeper->kept_pages += write_pool_pages(write->room);
+    if (!write->file->place && vault_lasts(keeper->options.vault))
+        unstable_record(write->file);
+    vault_order();
+    write->writer = write->file->place;
 }
 
 static void drop(struct unstable_object *object, struct write *write)
 {
+    write->writer = 0;
+    vault_order();
     list_remove(&write->link);
     if (list_empty(&object->kept)) {
         list_remove(&object->dirty_link);
@@ -284,7 +242,7 @@ static int judge_batch(struct resend *resend)
         if (unreached(send->error))
             return send->error;
         if (send->error)
-            report_loss(object, send->error);
+            unstable_report_loss(object, send->error);
         if (send->error || (send->stable && object->kept.next == &write->link)) {
             drop(object, write);
             continue;
@@ -322,7 +280,7 @@ static YIELDS int commit(struct unstable_object *object, struct unstable_file *f
         return result;
 
     if (result) {
-        report_loss(object, result);
+        unstable_report_loss(object, result);
     } else if (object->forgotten || verifier != object->verifier) {
         doubt(object);
         return 0;
@@ -366,7 +324,7 @@ static YIELDS void run_commit(void *arg)
     struct unstable *keeper = object->keeper;
     int result = make_stable(object);
     object->in_background = false;
-    object_put(object);
+    unstable_put(object);
 
     if (result) {
         list_for_each_safe (struct waiter, waiter, &keeper->waiters, link)
@@ -417,7 +375,7 @@ static YIELDS int make_all_stable(struct unstable *keeper)
     for (struct unstable_object *object; !result && (object = dirty_through(keeper, goal));) {
         object->references++;
         result = make_stable(object);
-        object_put(object);
+        unstable_put(object);
     }
     return result;
 }
@@ -429,7 +387,14 @@ struct unstable *unstable_new(const struct unstable_options *options)
     assert(options->write_max);
     struct unstable *keeper = must_calloc(1, sizeof(*keeper));
     size_t size = options->pool_size ? options->pool_size : BACKEND_DEFAULT_WRITE_POOL;
-    if (!write_pool_init(&keeper->pool, size, sizeof(struct write))) {
+    struct vault *vault = options->vault;
+    if (vault && vault_in(vault, VAULT_RESUMING) && vault_size(vault, VAULT_WRITERS)) {
+        size = vault->head->write_pool;
+    } else if (vault) {
+        vault_clear(vault, VAULT_WRITERS, VAULT_WRITE_POOL);
+        vault->head->write_pool = (uint32_t)size;
+    }
+    if (!write_pool_init(&keeper->pool, size, sizeof(struct write), vault, VAULT_WRITE_POOL)) {
         free(keeper);
         return NULL;
     }
@@ -440,6 +405,8 @@ struct unstable *unstable_new(const struct unstable_options *options)
     keeper->tick.fire = tick;
     list_init(&keeper->dirty);
     list_init(&keeper->waiters);
+    list_init(&keeper->inherited_losses);
+    shelf_open(&keeper->writers, vault, VAULT_WRITERS, sizeof(struct unstable_writer));
     return keeper;
 }
 
@@ -449,7 +416,10 @@ void unstable_free(struct unstable *keeper)
         return;
     timer_stop(&keeper->tick);
     coro_group_wait(&keeper->background, "a commit");
+    unstable_drop_inherited_losses(keeper);
     assert(!keeper->objects.count);
+    shelf_close(&keeper->writers);
+    vault_clear(keeper->options.vault, VAULT_WRITERS, VAULT_WRITE_POOL);
     hash_clear(&keeper->objects, NULL);
     write_pool_destroy(&keeper->pool);
     free(keeper);
@@ -459,7 +429,8 @@ void unstable_open(struct unstable *keeper, struct unstable_file *file,
                    const struct fs_handle *handle)
 {
     file->object = object_get(keeper, handle);
-    file->losses_seen = file->object->losses;
+    file->losses_seen = vault_in(keeper->options.vault, VAULT_RESUMING) ? 0 : file->object->losses;
+    file->place = 0;
 }
 
 /* Nobody else may send these writes, because nobody else has the writer's credentials. */
@@ -475,7 +446,7 @@ static YIELDS void give_up_writes(struct unstable_file *file)
         }
     }
     if (any)
-        report_loss(object, -EIO);
+        unstable_report_loss(object, -EIO);
     coro_mutex_unlock(&object->committing);
 }
 
@@ -484,7 +455,8 @@ int unstable_close(struct unstable_file *file)
     int result = unstable_flush(file);
     if (result)
         give_up_writes(file);
-    object_put(file->object);
+    unstable_drop_record(file);
+    unstable_put(file->object);
     file->object = NULL;
     return result;
 }
@@ -498,15 +470,6 @@ static bool may_start(struct unstable_object *object, const struct write *write)
     return !object->holds;
 }
 
-static void copy_in(struct unstable *keeper, struct write *write, const struct fs_buf *buf)
-{
-    struct iovec iov[WRITE_POOL_SEGMENTS];
-    struct fs_buf copy = write_pool_view(&keeper->pool, write, 0, write->size, iov);
-    size_t at = 0;
-    for (unsigned i = 0; i < copy.count; at += iov[i++].iov_len)
-        fs_buf_get(buf, at, iov[i].iov_base, iov[i].iov_len);
-}
-
 static void keep_sent(struct unstable_object *object, struct write *write,
                       const struct unstable_send *send)
 {
@@ -515,7 +478,8 @@ static void keep_sent(struct unstable_object *object, struct write *write,
         send->torn || (!list_empty(&object->kept) && send->verifier != object->verifier);
     object->verifier = send->verifier;
     write->size = (uint32_t)send->done;
-    keep(object, write);
+    write->verifier = send->torn ? ~send->verifier : send->verifier;
+    unstable_keep(object, write);
     if (restarted)
         doubt(object);
     if (restarted || short_of_room(keeper))
@@ -537,7 +501,7 @@ ssize_t unstable_write(struct unstable_file *file, struct fs_buf *buf, uint64_t 
     if (!write)
         return -EIO;
     *write = (struct write){.file = file, .offset = offset, .size = size, .room = size};
-    copy_in(keeper, write, buf);
+    write_pool_copy_in(&keeper->pool, write, buf, size);
     while (!may_start(object, write))
         waitq_wait(&object->changed, "an earlier change to the file");
 
@@ -570,6 +534,8 @@ int unstable_flush(struct unstable_file *file)
     if (result || file->losses_seen == object->losses)
         return result;
     file->losses_seen = object->losses;
+    if (file->place)
+        unstable_record(file);
     return object->loss;
 }
 
@@ -622,5 +588,5 @@ int unstable_hold(struct unstable *keeper, const struct fs_handle *handle,
 void unstable_release(struct unstable_object *held)
 {
     resume_writes(held);
-    object_put(held);
+    unstable_put(held);
 }

@@ -26,7 +26,7 @@
 
 #include "core/fs.h"
 #include "core/health.h"
-#include "core/list.h"
+#include "core/vault.h"
 
 #define UNSTABLE_DEFAULT_DELAY (3 * SECOND)
 
@@ -37,6 +37,21 @@ struct unstable_object;
 struct unstable_file {
     struct unstable_object *object;
     uint64_t losses_seen;
+    uint32_t place;
+    struct list among_writers;
+
+    /* With a vault, set before unstable_open: they come back in a struct unstable_writer. */
+    const struct fs_cred *cred;
+    uint32_t tag;
+};
+
+/* The record of a file that has been written through. */
+struct unstable_writer {
+    struct fs_handle handle;
+    struct fs_cred cred;
+    uint32_t tag;
+    int32_t loss; /* yet to be reported, or 0 */
+    uint32_t unused;
 };
 
 struct unstable_reply {
@@ -55,6 +70,10 @@ struct unstable_ops {
                             bool stable, struct unstable_reply *reply);
     /* Of the whole object. */
     YIELDS int (*commit)(struct unstable_file *file, uint64_t *verifier);
+
+    /* For unstable_resume. Lends a file to send through, or NULL. `dismiss` may be NULL. */
+    struct unstable_file *(*revive)(struct fs *fs, const struct unstable_writer *writer);
+    void (*dismiss)(struct unstable_file *file);
 };
 
 struct unstable_options {
@@ -63,12 +82,19 @@ struct unstable_options {
     size_t pool_size;      /* 0 takes the default; never less than FS_IO_MAX is used */
     size_t write_max;      /* the most that the server takes in one request */
     uint64_t delay;        /* before writes are committed unasked; 0 takes the default */
+    struct vault *vault;   /* where writes outlive the process; may be NULL */
 };
 
 /* NULL if there is no address space for the pool. */
 struct unstable *unstable_new(const struct unstable_options *options);
 /* Every file is closed. Harmless on NULL. */
 YIELDS void unstable_free(struct unstable *keeper);
+
+/*
+ * Makes the writes that the last process left in the vault stable. Any that are lost are reported
+ * to the files that are opened before vault_resumed.
+ */
+YIELDS void unstable_resume(struct unstable *keeper, struct fs *fs);
 
 void unstable_open(struct unstable *keeper, struct unstable_file *file,
                    const struct fs_handle *handle);

@@ -1,11 +1,13 @@
 #include "backend/write_pool.h"
 
 #include <assert.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #define WORD_BITS 64
 
-bool write_pool_init(struct write_pool *pool, size_t bytes, size_t header_size)
+bool write_pool_init(struct write_pool *pool, size_t bytes, size_t header_size, struct vault *vault,
+                     enum vault_area area)
 {
     size_t words = (write_pool_pages(MAX(bytes, FS_IO_MAX)) + WORD_BITS - 1) / WORD_BITS;
     size_t pages = words * WORD_BITS;
@@ -14,16 +16,19 @@ bool write_pool_init(struct write_pool *pool, size_t bytes, size_t header_size)
 
     size_t mapped =
         pages * (WRITE_POOL_PAGE + header_size + sizeof(uint32_t)) + words * sizeof(uint64_t);
-    char *memory = mmap(NULL, mapped, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED)
+    char *memory = vault_map(vault, area, mapped);
+    if (!memory)
         return false;
 
-    *pool = (struct write_pool){
-        .pages = pages, .header_size = header_size, .data = memory, .mapped = mapped};
+    *pool = (struct write_pool){.pages = pages,
+                                .header_size = header_size,
+                                .data = memory,
+                                .mapped = mapped,
+                                .vault = vault};
     pool->headers = memory + pages * WRITE_POOL_PAGE;
     pool->next = (uint32_t *)(pool->headers + pages * header_size);
     pool->taken = (uint64_t *)(pool->next + pages);
+    memset(pool->taken, 0, words * sizeof(uint64_t));
     return true;
 }
 
@@ -72,6 +77,23 @@ void write_pool_give(struct write_pool *pool, void *header, size_t bytes)
     }
 }
 
+bool write_pool_retake(struct write_pool *pool, const void *header, size_t bytes)
+{
+    size_t count = write_pool_pages(bytes), page = first_page(pool, header), done = 0;
+    if (!bytes || bytes > FS_IO_MAX)
+        return false;
+    for (; done < count && page < pool->pages; done++, page = pool->next[page]) {
+        uint64_t bit = (uint64_t)1 << page % WORD_BITS;
+        if (pool->taken[page / WORD_BITS] & bit)
+            break;
+        pool->taken[page / WORD_BITS] |= bit;
+        pool->used++;
+    }
+    if (done < count)
+        write_pool_give(pool, (void *)header, done * WRITE_POOL_PAGE);
+    return done == count;
+}
+
 struct fs_buf write_pool_view(const struct write_pool *pool, const void *header, size_t offset,
                               size_t size, struct iovec iov[WRITE_POOL_SEGMENTS])
 {
@@ -93,8 +115,18 @@ struct fs_buf write_pool_view(const struct write_pool *pool, const void *header,
     return view;
 }
 
+void write_pool_copy_in(const struct write_pool *pool, const void *header,
+                        const struct fs_buf *from, size_t size)
+{
+    struct iovec iov[WRITE_POOL_SEGMENTS];
+    struct fs_buf copy = write_pool_view(pool, header, 0, size, iov);
+    size_t at = 0;
+    for (unsigned i = 0; i < copy.count; at += iov[i++].iov_len)
+        fs_buf_get(from, at, iov[i].iov_base, iov[i].iov_len);
+}
+
 void write_pool_trim(struct write_pool *pool)
 {
     assert(!pool->used);
-    madvise(pool->data, pool->mapped, MADV_DONTNEED);
+    vault_discard(pool->vault, pool->data, pool->mapped);
 }

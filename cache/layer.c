@@ -471,6 +471,7 @@ int cache_layer(struct fs **fs, const struct cache_options *options,
         cache_destroy(&cache->layer.fs);
         return result;
     }
+    cache->layer.fs.features |= writes_back ? FS_DEFERS_WRITES : 0;
     if (writes_back)
         cache->hints = hints_new();
     else

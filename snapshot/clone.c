@@ -438,7 +438,7 @@ void clone_start(struct clone *clone)
     const struct fs *backend = clone->store->backend;
     clone->fs = *backend;
     clone->fs.ops = &ops;
-    clone->fs.features = FS_KEEPS_UNLINKED | FS_HAS_NO_OTHER_CLIENT |
+    clone->fs.features = FS_KEEPS_UNLINKED | FS_HAS_NO_OTHER_CLIENT | FS_DEFERS_WRITES |
                          (clone->base.fs->features & FS_HAS_XATTRS) |
                          (backend->features & FS_LACKS_POSIX_TIMES);
 }

@@ -430,6 +430,11 @@ static int check_writer(struct fs *fs)
                                                        : claim_check(&live->store.claim, true);
 }
 
+static bool lasts(struct fs *fs, const struct fs_handle *handle)
+{
+    return !is_view_handle(handle);
+}
+
 struct live *live_within(struct fs *top)
 {
     while (top->ops->lookup != lookup)
@@ -476,6 +481,7 @@ void live_init(struct live *live, const struct fs_ops *lifetime)
         .removexattr = remove_xattr,
         .content = content,
         .check_writer = check_writer,
+        .lasts = lasts,
     };
     layer_init(&live->layer, live->history.tree, &ops, LAYER_PASSES_FILE_USE);
 }

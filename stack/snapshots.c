@@ -20,6 +20,7 @@ static YIELDS int reach(const struct snapshot_options *options, const char *text
     const struct snapshot_setup *setup = options->context;
     struct stack_options stack = *setup->stack;
     stack.readonly = !to_write;
+    stack.vault = NULL; /* the origin is only read, and is opened afresh by each process */
     return open_text(text, &stack, setup->health, out, error);
 }
 

@@ -1,5 +1,6 @@
 #include "stack/stack.h"
 
+#include "core/hash.h"
 #include "stack/cached.h"
 #include "stack/ids.h"
 #include "stack/orphans.h"
@@ -25,13 +26,21 @@ static int open_nfs(const struct source *source, const struct backend_options *o
                     struct fs **out, struct error *error)
 {
     static const enum nfs_version order[] = {NFS_VERSION_4_2, NFS_VERSION_4_1, NFS_VERSION_3};
+    struct vault *vault = options->vault;
+    unsigned versions = source->nfs_versions;
     int result = -EPROTONOSUPPORT;
 
+    /* Handles and state belong to one version. */
+    if (vault && vault_in(vault, VAULT_RESUMING) && vault->head->nfs_version)
+        versions = vault->head->nfs_version;
+
     for (size_t i = 0; i < ARRAY_LEN(order); i++) {
-        if (!(source->nfs_versions & order[i]))
+        if (!(versions & order[i]))
             continue;
         struct error why;
         int attempt = open_version(source, order[i], options, out, &why);
+        if (attempt == 0 && vault)
+            vault->head->nfs_version = order[i];
         if (attempt == 0)
             return 0;
         /* A version that the server does speak explains better, and a refusal best. */
@@ -65,6 +74,30 @@ static int open_smb(const struct source *source, struct stack_options options,
     return result;
 }
 
+/* Hosts may spell one source differently, and number its devices differently. */
+static YIELDS int identify(struct fs *fs, struct vault *vault, struct error *error)
+{
+    struct fs_cred cred;
+    struct fs_entry root;
+
+    fs_cred_of_process(&cred);
+    int result = fs->ops->root(fs, &cred, &root);
+    if (result < 0)
+        return error_set(error, result, "cannot read the source's top directory: %s",
+                         strerror(-result));
+    uint64_t id = hash_stable(fs->protocol, strlen(fs->protocol), root.attr.fileid);
+    if (fs->features & FS_LASTING_HANDLES)
+        id = hash_stable(root.handle.bytes, root.handle.size, id);
+    fs->ops->forget(fs, &root.handle);
+
+    if (vault_in(vault, VAULT_RESUMING) && vault->head->source && vault->head->source != (id | 1))
+        return error_set(error, -ESTALE,
+                         "the source is no longer the directory that the guest has mounted; put "
+                         "that back, or restart the guest");
+    vault->head->source = id | 1;
+    return 0;
+}
+
 int stack_open_backend(const struct source *source, const struct stack_options *options,
                        struct health *health, struct fs **out, struct error *error)
 {
@@ -74,6 +107,7 @@ int stack_open_backend(const struct source *source, const struct stack_options *
         .timeout = options->nas_timeout,
         .write_pool = options->write_pool ?: BACKEND_DEFAULT_WRITE_POOL,
         .readonly = options->readonly,
+        .vault = options->vault,
     };
     int result;
 
@@ -83,6 +117,8 @@ int stack_open_backend(const struct source *source, const struct stack_options *
         result = open_smb(source, *options, &backend, out, error);
     else
         result = local_open(source->directory, &backend, out, error);
+    if (result == 0 && options->vault && (result = identify(*out, options->vault, error)) < 0)
+        (*out)->ops->destroy(*out);
     if (result == 0)
         health_back(health);
     return result;
@@ -95,10 +131,12 @@ int stack_open(const struct source *source, const struct stack_options *options,
     if (result < 0)
         return result;
     /* Above the snapshots, so that they see an orphan's moves like any others. */
-    if (!((*out)->features & FS_KEEPS_UNLINKED)) {
+    /* A clone keeps a removed open file, but not for the next process. */
+    if (!((*out)->features & FS_KEEPS_UNLINKED) ||
+        (options->vault && ((*out)->features & FS_HAS_NO_OTHER_CLIENT))) {
         uint64_t expiry = options->readonly ? NEVER : ORPHANS_EXPIRE_AFTER;
-        *out = orphans_layer(*out,
-                             &(struct orphans_options){health->name, ORPHANS_RENEW_EVERY, expiry});
+        *out = orphans_layer(*out, &(struct orphans_options){health->name, ORPHANS_RENEW_EVERY,
+                                                             expiry, options->vault});
     }
     result = stack_add_cache(source, options, health, out, error);
     if (result < 0)

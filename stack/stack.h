@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/health.h"
+#include "core/vault.h"
 #include "stack/id_map.h"
 #include "stack/source.h"
 
@@ -15,6 +16,7 @@ struct stack_options {
     struct id_options ids;
     const char *credentials; /* a file; for an SMB source, $PVNFS_CREDENTIALS is the default */
     struct smb_options smb;
+    struct vault *vault; /* for what must outlive the process; may be NULL */
     struct cache_options cache;
     const char *snapshot; /* serve this one instead of the live files */
     bool shared;          /* other clients write to the source too */

@@ -14,6 +14,7 @@ struct nfs3 {
     struct rpc_client *rpc;
     struct unstable *keeper;
     struct health *health;
+    struct vault *vault;
     uint64_t timeout;
     uint64_t deadline;   /* while it is being opened; then NEVER */
     uint32_t auth_error; /* the last reason that the server gave for refusing credentials */

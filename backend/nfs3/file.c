@@ -21,11 +21,19 @@ static struct file *file_of(const struct fs_file *file)
     return (struct file *)file;
 }
 
-struct fs_file *nfs3_file_new(struct nfs3 *nfs, const struct fs_cred *cred,
+static struct file *make_file(struct nfs3 *nfs, const struct fs_cred *cred,
                               const struct fs_handle *handle, unsigned access)
 {
     struct file *file = must_calloc(1, sizeof(*file));
     *file = (struct file){.nfs = nfs, .handle = *handle, .cred = *cred, .access = access};
+    file->unstable.cred = &file->cred;
+    return file;
+}
+
+struct fs_file *nfs3_file_new(struct nfs3 *nfs, const struct fs_cred *cred,
+                              const struct fs_handle *handle, unsigned access)
+{
+    struct file *file = make_file(nfs, cred, handle, access);
     unstable_open(nfs->keeper, &file->unstable, handle);
     return (struct fs_file *)file;
 }
@@ -46,7 +54,8 @@ int nfs3_op_open(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
         return granted;
     if (!S_ISREG(out->mode))
         return S_ISDIR(out->mode) ? -EISDIR : S_ISLNK(out->mode) ? -ELOOP : -EINVAL;
-    if ((to_read && !(granted & to_read)) || (to_write && !(granted & to_write)))
+    bool denied = (to_read && !(granted & to_read)) || (to_write && !(granted & to_write));
+    if (denied && !vault_in(nfs3_of(fs)->vault, VAULT_RESUMING))
         return -EACCES;
     *file = nfs3_file_new(nfs3_of(fs), cred, handle, access);
     return 0;
@@ -180,7 +189,17 @@ static YIELDS int send_commit(struct unstable_file *unstable, uint64_t *verifier
     return result;
 }
 
-const struct unstable_ops nfs3_unstable_ops = {.write = send_write, .commit = send_commit};
+static struct unstable_file *revive(struct fs *fs, const struct unstable_writer *writer)
+{
+    return &make_file(nfs3_of(fs), &writer->cred, &writer->handle, FS_WRITE)->unstable;
+}
+
+static void dismiss(struct unstable_file *unstable)
+{
+    free(container_of(unstable, struct file, unstable));
+}
+
+const struct unstable_ops nfs3_unstable_ops = {send_write, send_commit, revive, dismiss};
 
 ssize_t nfs3_op_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint64_t offset,
                       unsigned flags)

@@ -86,8 +86,10 @@ static YIELDS int set_up(struct nfs3 *nfs, const struct nfs_address *address,
     if (result)
         return result;
 
-    struct unstable_options keeping = {
-        .ops = &nfs3_unstable_ops, .health = options->health, .pool_size = options->write_pool};
+    struct unstable_options keeping = {.ops = &nfs3_unstable_ops,
+                                       .health = options->health,
+                                       .pool_size = options->write_pool,
+                                       .vault = options->vault};
     result = learn_limits(nfs, &cred, &keeping.write_max);
     if (result)
         return nfs3_explain(nfs, address, result, error);
@@ -104,6 +106,7 @@ int nfs3_open(const struct nfs_address *address, const struct backend_options *o
     struct nfs3 *nfs = must_calloc(1, sizeof(*nfs));
     nfs->fs = (struct fs){.ops = &ops, .protocol = "NFSv3", .features = FS_LASTING_HANDLES};
     nfs->health = options->health;
+    nfs->vault = options->vault;
     nfs->timeout = options->timeout;
     nfs->deadline = options->deadline;
 
@@ -115,6 +118,7 @@ int nfs3_open(const struct nfs_address *address, const struct backend_options *o
     nfs->deadline = NEVER;
     rpc_established(nfs->rpc);
     nfs->fs.reserved_port = rpc_has_reserved_port(nfs->rpc);
+    unstable_resume(nfs->keeper, &nfs->fs);
     *out = &nfs->fs;
     return 0;
 }

@@ -3,6 +3,7 @@
  *
  *   compound.c            runs one compound in a slot of the session
  *   state.c, lock.c       what the server holds for us: opens and locks
+ *   records.c             the same, from one process to the next
  *   recovery.c            gets a session, keeps the lease, and regains state that was lost
  *   object.c, names.c, directory.c, file.c, xattr.c     the operations of core/fs.h
  *   mount.c               opens and closes the whole
@@ -16,6 +17,7 @@
 #include "backend/nfs4/owners.h"
 #include "backend/rpc/client.h"
 #include "core/hash.h"
+#include "core/shelf.h"
 #include "core/sync.h"
 #include "proto/nfs4.h"
 
@@ -83,6 +85,14 @@ struct nfs4 {
     uint32_t file_count, free_count, file_room;
     struct hash_table holders;
     struct list lost_holders;
+
+    struct {
+        struct shelf client, opens, holders, ranges;
+        uint32_t client_place;
+        struct hash_table unclaimed; /* files of the last process, by handle */
+        struct vault_hook hook;
+    } records;
+    uint32_t offered_sequence; /* by the last EXCHANGE_ID */
 
     struct fs_handle root;
     uint32_t read_max, write_max;

@@ -7,6 +7,7 @@
  */
 #include "backend/nfs4/compound.h"
 
+#include "backend/nfs4/records.h"
 #include "backend/nfs4/recovery.h"
 #include "core/loop.h"
 
@@ -169,6 +170,7 @@ static void heed_flags(struct nfs4 *nfs, uint32_t flags)
 {
     if ((flags & NFS4_RECLAIM_NEEDED) && !nfs->knows_of_restart) {
         nfs->identity.epoch++;
+        nfs4_record_client(nfs);
         nfs4_recover(nfs, NEED_RECLAIM);
     }
     nfs->knows_of_restart = flags & NFS4_RECLAIM_NEEDED;

@@ -1,6 +1,7 @@
 /* Operations on open regular files. */
 #include "backend/nfs4/lock.h"
 #include "backend/nfs4/ops.h"
+#include "backend/nfs4/records.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -17,6 +18,8 @@ static void begin_on(struct compound *c, struct nfs4_file *file)
 
 static void release(struct nfs4_file *file)
 {
+    file->closed = true;
+    nfs4_record_open(file);
     nfs4_close_if_unused(file);
     nfs4_file_drop(file);
 }
@@ -27,6 +30,7 @@ int nfs4_finish_open(struct nfs4_file *file, int result, struct fs_file **out)
         release(file);
         return result;
     }
+    nfs4_record_open(file);
     unstable_open(file->nfs->keeper, &file->unstable, &file->open.handle);
     *out = (struct fs_file *)file;
     return 0;
@@ -35,9 +39,14 @@ int nfs4_finish_open(struct nfs4_file *file, int result, struct fs_file **out)
 int nfs4_open_file(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                    unsigned access, struct fs_attr *out, struct fs_file **opened)
 {
-    struct nfs4_file *file = nfs4_file_new(nfs4_of(fs), cred, access);
+    struct nfs4_file *file = nfs4_claim_open(nfs4_of(fs), cred, handle, access);
+    if (file)
+        return nfs4_finish_open(file, nfs4_getattr(fs, cred, handle, NULL, out), opened);
+
+    file = nfs4_file_new(nfs4_of(fs), cred, access);
     struct nfs4_owner owner = nfs4_file_owner(file);
     file->open.handle = *handle;
+    nfs4_record_opening(file, handle, NULL);
 
     struct compound c;
     begin_on(&c, file);
@@ -52,7 +61,8 @@ int nfs4_close(struct fs *fs, struct fs_file *opaque)
 {
     struct nfs4_file *file = nfs4_file_of(opaque);
     int result = unstable_close(&file->unstable);
-    release(file);
+    if (!vault_in(file->nfs->options.vault, VAULT_PARTING))
+        release(file);
     return result;
 }
 
@@ -165,7 +175,16 @@ static int send_commit(struct unstable_file *unstable, uint64_t *verifier)
     return compound_decoded(&c);
 }
 
-const struct unstable_ops nfs4_unstable_ops = {.write = send_write, .commit = send_commit};
+static struct unstable_file *revive(struct fs *fs, const struct unstable_writer *writer)
+{
+    struct nfs4 *nfs = nfs4_of(fs);
+    struct nfs4_file *file = writer->tag < nfs->file_count ? nfs->files[writer->tag] : NULL;
+    bool fits = file && !file->closed && !file->unstable.object &&
+                fs_handle_equal(&file->open.handle, &writer->handle);
+    return fits ? &file->unstable : NULL;
+}
+
+const struct unstable_ops nfs4_unstable_ops = {send_write, send_commit, revive};
 
 ssize_t nfs4_write(struct fs *fs, struct fs_file *opaque, struct fs_buf *buf, uint64_t offset,
                    unsigned flags)

@@ -9,27 +9,12 @@
  */
 #include "backend/nfs4/lock.h"
 
-#include "backend/lock_ranges.h"
+#include "backend/nfs4/holder.h"
+#include "backend/nfs4/records.h"
 #include "backend/nfs4/recovery.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-
-struct holder {
-    uint64_t owner;
-    uint64_t serial; /* its name at the server */
-    struct nfs4_state state;
-    uint32_t whole_epoch;      /* in which the server had all the ranges */
-    struct fs_lock unanswered; /* may have been granted; F_UNLCK if there is no such request */
-    bool stray;
-    struct lock_ranges ranges;
-
-    struct nfs4_file *anchor;
-    unsigned users;
-    struct coro_mutex changing;
-    struct hash_link by_owner;
-    struct list by_anchor, lost;
-};
 
 static const struct fs_lock everything = {.end = FS_OFFSET_MAX, .type = F_UNLCK};
 
@@ -65,10 +50,21 @@ static struct holder *new_holder(struct nfs4_file *file, uint64_t owner)
     return holder;
 }
 
+struct holder *nfs4_holder_again(struct nfs4_file *anchor, uint64_t owner, uint64_t serial)
+{
+    if (find_holder(anchor, owner))
+        return NULL;
+    struct holder *holder = new_holder(anchor, owner);
+    holder->serial = serial;
+    holder->inherited = true;
+    return holder;
+}
+
 static void free_holder(struct hash_link *link)
 {
     struct holder *holder = container_of(link, struct holder, by_owner);
     lock_ranges_clear(&holder->ranges);
+    free(holder->range_places);
     free(holder);
 }
 
@@ -77,6 +73,7 @@ static void put_holder(struct holder *holder)
     struct nfs4_file *anchor = holder->anchor;
     if (--holder->users || holder->ranges.count || holder->stray)
         return;
+    nfs4_drop_holder_record(holder);
     hash_remove(&anchor->nfs->holders, &holder->by_owner);
     list_remove(&holder->by_anchor);
     free_holder(&holder->by_owner);
@@ -105,6 +102,7 @@ static void lose(struct holder *holder, const char *cause)
     holder->stray = holder->state.epoch || holder->unanswered.type != F_UNLCK;
     if (holder->stray)
         nfs4_want_chores(nfs);
+    nfs4_record_holder(holder);
 }
 
 bool nfs4_lost_a_lock(const struct nfs4_file *file)
@@ -150,8 +148,11 @@ static int take_lock(struct compound *c, struct holder *holder)
 {
     struct nfs4_state state = {.epoch = c->nfs->identity.epoch};
     nfs4_get_lock(&c->in, &state.id);
-    if (!c->in.failed)
+    bool is_news = !c->in.failed && memcmp(&holder->state, &state, sizeof(state)) != 0;
+    if (is_news) {
         holder->state = state;
+        nfs4_record_holder(holder);
+    }
     return compound_decoded(c);
 }
 
@@ -209,6 +210,7 @@ static int release_strays(struct holder *holder)
         return result;
     holder->stray = false;
     holder->unanswered = everything;
+    nfs4_record_holder(holder);
     return 0;
 }
 
@@ -278,6 +280,20 @@ static int change(struct holder *holder, struct nfs4_file *file, const struct fs
     return flushed ?: result;
 }
 
+static int change_on_record(struct holder *holder, struct nfs4_file *file,
+                            const struct fs_lock *lock)
+{
+    coro_mutex_lock(&holder->changing, "another lock request of the same owner");
+    holder->asked = *lock;
+    holder->asking = true;
+    nfs4_record_holder(holder);
+    int result = change(holder, file, lock);
+    holder->asking = false;
+    nfs4_record_ranges(holder);
+    coro_mutex_unlock(&holder->changing);
+    return result;
+}
+
 static int check_range(struct fs_lock *lock)
 {
     lock->end = MIN(lock->end, FS_OFFSET_MAX);
@@ -294,14 +310,18 @@ int nfs4_lock(struct fs *fs, struct fs_file *opaque, const struct fs_lock *wante
     if (lock.type == F_WRLCK && file->nfs->options.readonly)
         return -EBADF;
     struct holder *holder = find_holder(file, lock.owner);
-    if (!holder && lock.type == F_UNLCK)
+    if (lock.type == F_UNLCK && (!holder || vault_in(file->nfs->options.vault, VAULT_PARTING)))
         return 0;
+    /* The server has it still, or it is lost. All that is new is the file that it came through. */
+    if (holder && holder->inherited && holder->ranges.count && lock.type != F_UNLCK) {
+        holder->claimed = true;
+        lock_ranges_apply(&holder->ranges, &lock, file->open.serial);
+        return 0;
+    }
     holder = holder ?: new_holder(file, lock.owner);
 
     holder->users++;
-    coro_mutex_lock(&holder->changing, "another lock request of the same owner");
-    int result = change(holder, file, &lock);
-    coro_mutex_unlock(&holder->changing);
+    int result = change_on_record(holder, file, &lock);
     put_holder(holder);
     return nfs4_public(result);
 }
@@ -369,6 +389,7 @@ static int reclaim_holder(struct holder *holder)
         holder->state.epoch = 0;
     if (result || is_lost(holder) || !holder->ranges.count)
         lose(holder, "the lease expired, or the server restarted and did not let it be reclaimed");
+    nfs4_record_holder(holder);
     return 0;
 }
 
@@ -390,6 +411,31 @@ static int tidy_holder(struct holder *holder)
     int result = release_strays(holder);
     coro_mutex_unlock(&holder->changing);
     return result;
+}
+
+static int settle_holder(struct holder *holder)
+{
+    struct fs_lock unlock = holder->claimed ? holder->asked : everything;
+    bool due = holder->inherited && (holder->asking || !holder->claimed) && unlock.type == F_UNLCK;
+    holder->asking &= !holder->inherited;
+    holder->inherited = false;
+    if (due)
+        change_on_record(holder, holder->anchor, &unlock);
+    return 0;
+}
+
+int nfs4_settle_inherited_locks(struct nfs4_file *file)
+{
+    return for_each_holder(file, settle_holder);
+}
+
+bool nfs4_has_old_locks(const struct nfs4_file *file)
+{
+    list_for_each (struct holder, holder, &file->holders, by_anchor) {
+        if (holder->ranges.count && holder->whole_epoch != file->nfs->identity.epoch)
+            return true;
+    }
+    return false;
 }
 
 int nfs4_reclaim_locks(struct nfs4_file *file)

@@ -17,5 +17,10 @@ YIELDS int nfs4_reclaim_locks(struct nfs4_file *file);
 YIELDS int nfs4_check_locks(struct nfs4_file *file);
 YIELDS int nfs4_tidy_locks(struct nfs4_file *file);
 
+bool nfs4_has_old_locks(const struct nfs4_file *file);
+
+/* Finishes the unlocks that the last process had begun, and releases what nobody has claimed. */
+YIELDS int nfs4_settle_inherited_locks(struct nfs4_file *file);
+
 /* Frees the records that are left, without telling the server. */
 void nfs4_free_locks(struct nfs4 *nfs);

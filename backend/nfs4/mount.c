@@ -1,6 +1,7 @@
 /* Opens and closes the back end, and explains why a server will not have us. */
 #include "backend/nfs4/lock.h"
 #include "backend/nfs4/ops.h"
+#include "backend/nfs4/records.h"
 #include "backend/nfs4/recovery.h"
 
 #include <inttypes.h>
@@ -33,6 +34,7 @@ static void destroy(struct fs *fs)
     }
     coro_group_wait(&nfs->background, "the session to end");
     rpc_close(nfs->rpc);
+    nfs4_close_records(nfs);
     nfs4_free_locks(nfs);
     nfs4_free_files(nfs);
     nfs4_owners_free(&nfs->owners);
@@ -268,7 +270,7 @@ static int mount_export(struct mounting *m)
     if (result)
         return explain(m, result);
 
-    nfs->fs.features |= FS_HAS_LOCKS | (has_xattrs(nfs) ? FS_HAS_XATTRS : 0);
+    nfs->fs.features |= FS_HAS_LOCKS | FS_HANDS_OVER_LOCKS | (has_xattrs(nfs) ? FS_HAS_XATTRS : 0);
     nfs->fs.reserved_port = rpc_has_reserved_port(nfs->rpc);
     if (nfs->owners.saw_name)
         nfs4_owners_load(&nfs->owners);
@@ -277,6 +279,7 @@ static int mount_export(struct mounting *m)
         .health = nfs->options.health,
         .pool_size = nfs->options.write_pool,
         .write_max = nfs->write_max,
+        .vault = nfs->options.vault,
     });
     if (!nfs->keeper)
         return error_set(m->error, -ENOMEM, "no memory for the write pool; make it smaller");
@@ -304,6 +307,7 @@ int nfs4_open(const struct nfs_address *address, unsigned minor_version,
     list_init(&nfs->lost_holders);
     nfs4_owners_init(&nfs->owners, options->health);
     choose_identity(&nfs->identity);
+    nfs4_open_records(nfs);
 
     int result = mount_export(&(struct mounting){.nfs = nfs, .address = address, .error = error});
     if (result) {
@@ -313,6 +317,7 @@ int nfs4_open(const struct nfs_address *address, unsigned minor_version,
     nfs->mounted = true;
     rpc_established(nfs->rpc);
     nfs4_start_minder(nfs);
+    unstable_resume(nfs->keeper, &nfs->fs);
     *out = &nfs->fs;
     return 0;
 }

@@ -11,6 +11,7 @@
  *   hints. They serve for nothing else.
  */
 #include "backend/nfs4/ops.h"
+#include "backend/nfs4/records.h"
 #include "core/loop.h"
 
 #include <sys/stat.h>
@@ -168,6 +169,7 @@ int nfs4_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
     nfs4_put_open_new(&c.request, &owner, file->open.access, name, &making.attrs);
     compound_mark_change(&c);
     put_entry(&c);
+    nfs4_record_opening(file, dir, name);
     int result = nfs4_take_open(file, &c, nfs4_public(compound_run(&c)), file->open.access);
     /* Something other than a regular file has the name. */
     if (c.status == NFS4ERR_ISDIR || c.status == NFS4ERR_WRONG_TYPE)

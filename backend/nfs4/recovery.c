@@ -13,6 +13,7 @@
 #include "backend/nfs4/recovery.h"
 
 #include "backend/nfs4/lock.h"
+#include "backend/nfs4/records.h"
 #include "core/coro.h"
 #include "core/log.h"
 
@@ -71,6 +72,8 @@ static int exchange_id(struct nfs4 *nfs, struct compound *c)
         identity->epoch++;
         nfs->needs |= NEED_RECLAIM;
     }
+    nfs->offered_sequence = reply.sequence;
+    nfs4_record_client(nfs);
     return 0;
 }
 
@@ -87,6 +90,11 @@ static int create_session(struct nfs4 *nfs, struct compound *c)
     compound_begin_alone(c, nfs);
     nfs4_put_create_session(&c->request, identity->client, identity->create_sequence, &wanted);
     int result = compound_run(c);
+    /* A daemon that had our name for a while has made sessions of its own. */
+    if (c->status == NFS4ERR_SEQ_MISORDERED && identity->create_sequence != nfs->offered_sequence) {
+        identity->create_sequence = nfs->offered_sequence;
+        return -EAGAIN;
+    }
     /* Out of step for good: come back as a client that has restarted. */
     if (c->status == NFS4ERR_SEQ_MISORDERED)
         identity->verifier++;
@@ -104,6 +112,7 @@ static int create_session(struct nfs4 *nfs, struct compound *c)
         return -ENOBUFS;
     session.usable = MIN(channel->slots, NFS4_SLOTS);
     nfs->session = session;
+    nfs4_record_client(nfs);
     return 0;
 }
 
@@ -127,13 +136,6 @@ static int end_reclaim(struct nfs4 *nfs, struct compound *c)
     return nfs4_interrupted(nfs, result) ? result : 0; /* it may have heard this before */
 }
 
-int nfs4_connect(struct nfs4 *nfs, struct compound *c)
-{
-    int result = replace_session(nfs, c) ?: end_reclaim(nfs, c);
-    nfs->needs = 0;
-    return result;
-}
-
 /* --- Sweeps over all open files, several at a time --- */
 
 struct sweep {
@@ -150,9 +152,12 @@ static void run_sweeper(void *arg)
         struct nfs4_file *file = sweep->nfs->files[sweep->next++];
         if (!file)
             continue;
+        uint32_t epoch = file->open.state.epoch;
         file->references++;
         int result = sweep->visit(file);
         sweep->result = sweep->result ?: result;
+        if (file->place && file->open.state.epoch != epoch)
+            nfs4_record_open(file);
         nfs4_file_drop(file);
     }
 }
@@ -183,6 +188,32 @@ static int tidy_file(struct nfs4_file *file)
 }
 
 /* --- Recovery --- */
+
+/* The last process may have died in the middle of a reclaim. */
+static bool has_old_state(const struct nfs4 *nfs)
+{
+    for (uint32_t i = 0; i < nfs->file_count; i++) {
+        const struct nfs4_file *file = nfs->files[i];
+        if (file && file->open.state.epoch &&
+            (file->open.state.epoch != nfs->identity.epoch || nfs4_has_old_locks(file)))
+            return true;
+    }
+    return false;
+}
+
+int nfs4_connect(struct nfs4 *nfs, struct compound *c)
+{
+    nfs->recovering = true;
+    int result = replace_session(nfs, c);
+    if (result == -EAGAIN)
+        result = create_session(nfs, c);
+    if (!result && ((nfs->needs & NEED_RECLAIM) || has_old_state(nfs)))
+        result = sweep_files(nfs, reclaim_file);
+    result = result ?: end_reclaim(nfs, c);
+    nfs->recovering = false;
+    nfs->needs = 0;
+    return result;
+}
 
 static int meet_need(struct nfs4 *nfs, enum nfs4_need need, struct compound *c)
 {
@@ -302,6 +333,9 @@ void nfs4_say_goodbye(struct nfs4 *nfs)
     struct compound c;
     nfs->stopping = true;
     if (nfs->recovering || destroy_session(nfs, &c, deadline))
+        return;
+    nfs4_record_client(nfs);
+    if (!vault_in(nfs->options.vault, VAULT_LIVE)) /* the next process goes on under our name */
         return;
     compound_begin_alone(&c, nfs);
     c.call.deadline = c.deadline = deadline;

@@ -1,16 +1,15 @@
 #include "backend/nfs4/state.h"
 
 #include "backend/nfs4/lock.h"
+#include "backend/nfs4/records.h"
 #include "backend/nfs4/recovery.h"
 
 #include <stdlib.h>
 
 #define REFUSALS_MAX 3
 
-static uint32_t take_number(struct nfs4 *nfs)
+static uint32_t new_number(struct nfs4 *nfs)
 {
-    if (nfs->free_count)
-        return nfs->free_numbers[--nfs->free_count];
     if (nfs->file_count == nfs->file_room) {
         nfs->file_room = MAX(16, 2 * nfs->file_room);
         nfs->files = must_realloc(nfs->files, nfs->file_room * sizeof(struct nfs4_file *));
@@ -19,18 +18,37 @@ static uint32_t take_number(struct nfs4 *nfs)
     return nfs->file_count++;
 }
 
-struct nfs4_file *nfs4_file_new(struct nfs4 *nfs, const struct fs_cred *cred, unsigned access)
+static struct nfs4_file *add_file(struct nfs4 *nfs, const struct nfs4_open *open)
 {
     struct nfs4_file *file = must_calloc(1, sizeof(*file));
-    file->open.cred = *cred;
-    file->open.serial = ++nfs->identity.serial;
-    file->open.number = take_number(nfs);
-    file->open.access = access & (FS_READ | FS_WRITE) ?: FS_READ;
+    file->open = *open;
     file->nfs = nfs;
     file->references = 1;
+    file->unstable.cred = &file->open.cred;
+    file->unstable.tag = open->number;
     list_init(&file->holders);
-    nfs->files[file->open.number] = file;
+    nfs->files[open->number] = file;
     return file;
+}
+
+struct nfs4_file *nfs4_file_new(struct nfs4 *nfs, const struct fs_cred *cred, unsigned access)
+{
+    struct nfs4_open open = {
+        .cred = *cred,
+        .serial = ++nfs->identity.serial,
+        .number = nfs->free_count ? nfs->free_numbers[--nfs->free_count] : new_number(nfs),
+        .access = access & (FS_READ | FS_WRITE) ?: FS_READ,
+    };
+    return add_file(nfs, &open);
+}
+
+struct nfs4_file *nfs4_file_again(struct nfs4 *nfs, const struct nfs4_open *open)
+{
+    for (uint32_t number; (number = new_number(nfs)) < open->number;) {
+        nfs->files[number] = NULL;
+        nfs->free_numbers[nfs->free_count++] = number;
+    }
+    return add_file(nfs, open);
 }
 
 struct nfs4_owner nfs4_file_owner(const struct nfs4_file *file)
@@ -59,6 +77,7 @@ void nfs4_file_drop(struct nfs4_file *file)
         nfs4_want_chores(nfs);
         return;
     }
+    shelf_drop(&nfs->records.opens, &file->place);
     nfs->files[file->open.number] = NULL;
     nfs->free_numbers[nfs->free_count++] = file->open.number;
     free_file(file);
@@ -134,7 +153,9 @@ static int send_open(struct nfs4_file *file, const struct fs_cred *cred, unsigne
     c.recovery = claim == NFS4_CLAIM_PREVIOUS;
     nfs4_put_open(&c.request, &owner, access, claim);
     compound_mark_change(&c);
-    return nfs4_take_open(file, &c, compound_run(&c), access);
+    int result = nfs4_take_open(file, &c, compound_run(&c), access);
+    nfs4_record_open(file);
+    return result;
 }
 
 static bool holds(const struct nfs4_open *open, unsigned access)
@@ -167,6 +188,7 @@ void nfs4_narrow_open(struct nfs4_file *file)
     compound_mark_change(&c);
     c.stateful = true;
     open->held = open->access;
+    nfs4_record_open(file);
     compound_run(&c); /* if it fails, we hold more than we need */
     coro_mutex_unlock(&file->changing);
 }

@@ -33,6 +33,9 @@ struct nfs4_file {
     struct coro_mutex changing;
     struct list holders; /* whose locks hang on this open */
     char *name;          /* after a failed create: open.handle is then the directory's */
+    bool closed;         /* by its opener */
+    uint32_t place;      /* of its record */
+    struct hash_link unclaimed;
 };
 
 static inline struct nfs4_file *nfs4_file_of(struct fs_file *file)
@@ -42,6 +45,8 @@ static inline struct nfs4_file *nfs4_file_of(struct fs_file *file)
 
 /* With one reference, no handle, and nothing at the server. */
 struct nfs4_file *nfs4_file_new(struct nfs4 *nfs, const struct fs_cred *cred, unsigned access);
+/* The same for one that an earlier process had. Numbers must rise. */
+struct nfs4_file *nfs4_file_again(struct nfs4 *nfs, const struct nfs4_open *open);
 struct nfs4_owner nfs4_file_owner(const struct nfs4_file *file);
 
 /* Takes the OPEN that comes next in the reply. `result` is that of the compound. */

@@ -1,7 +1,7 @@
 /*
  * Listings. A server's place in a listing lives in its handle and cannot be set, so the names are
- * read all at once and a cookie is a place in that copy. It outlasts the connection, and no open
- * handle stands in the way of a rename.
+ * read all at once. That copy outlasts the connection, and no open handle stands in the way of a
+ * rename. A cookie is a hash of the name, so it also means the same in the next process's copy.
  *
  * The attributes that come with a listing lack the link count, and on Windows can be out of date.
  * So entries are looked up, several at a time.
@@ -16,7 +16,7 @@
 #define LOOKUPS_AT_ONCE 32
 
 struct item {
-    uint64_t id;
+    uint64_t id, cookie;
     uint32_t type;
     uint32_t name_at;
 };
@@ -91,7 +91,7 @@ static int append(struct growing *to, const void *bytes, size_t size)
 
 static int add_item(struct directory *dir, const char *name, uint64_t id, uint32_t type)
 {
-    struct item item = {id, type, (uint32_t)dir->names.used};
+    struct item item = {.id = id, .type = type, .name_at = (uint32_t)dir->names.used};
     return append(&dir->names, name, strlen(name) + 1) ?: append(&dir->items, &item, sizeof(item));
 }
 
@@ -138,6 +138,39 @@ static YIELDS int read_replies(struct smb_op *op, struct directory *dir, const s
     }
 }
 
+static int by_cookie(const void *one, const void *another)
+{
+    uint64_t a = ((const struct item *)one)->cookie, b = ((const struct item *)another)->cookie;
+    return (a > b) - (a < b);
+}
+
+/* The first two are "." and "..". */
+static void give_cookies(struct directory *dir)
+{
+    struct item *items = (struct item *)dir->items.bytes;
+
+    for (size_t i = 0; i < count_of(dir); i++) {
+        const char *name = dir->names.bytes + items[i].name_at;
+        items[i].cookie = i < 2 ? i + 1 : 3 + (hash_stable(name, strlen(name), 0) >> 2);
+    }
+    qsort(items, count_of(dir), sizeof(*items), by_cookie);
+    for (size_t i = 1; i < count_of(dir); i++)
+        items[i].cookie = MAX(items[i].cookie, items[i - 1].cookie + 1);
+}
+
+static size_t first_after(const struct directory *dir, uint64_t cookie)
+{
+    size_t low = 0;
+    for (size_t high = count_of(dir); low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (item_at(dir, middle)->cookie <= cookie)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static YIELDS int load(struct directory *dir)
 {
     struct smb_node *node = dir->file.node;
@@ -155,6 +188,8 @@ static YIELDS int load(struct directory *dir)
     }
     if (op.result)
         dir->items.used = 0;
+    else
+        give_cookies(dir);
     return smb_result(&op);
 }
 
@@ -188,7 +223,7 @@ static YIELDS bool offer_some(struct directory *dir, struct fs_listing *listing,
         const struct item *item = item_at(dir, first + i);
         offers[i] = (struct offer){
             .dir = dir,
-            .dirent = {dir->names.bytes + item->name_at, first + i + 1, item->id, item->type}};
+            .dirent = {dir->names.bytes + item->name_at, item->cookie, item->id, item->type}};
         if (listing->with_entries && first + i >= 2)
             coro_group_spawn(&group, look_up, &offers[i]);
     }
@@ -210,7 +245,7 @@ int smb_fs_readdir(struct fs *fs, struct fs_file *file, struct fs_listing *listi
     coro_mutex_lock(&dir->busy, "another read of the directory");
     int result = !listing->cookie || !count_of(dir) ? load(dir) : 0;
 
-    size_t at = MIN(listing->cookie, count_of(dir));
+    size_t at = first_after(dir, listing->cookie);
     size_t end = listing->with_entries ? at + MAX(listing->wanted, 1) : SIZE_MAX;
     bool room = true;
     for (size_t count; room && (count = MIN(MIN(end, count_of(dir)) - at, LOOKUPS_AT_ONCE));

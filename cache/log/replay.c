@@ -239,7 +239,7 @@ static int claim_log(struct cache *cache, const struct cache_source *source, str
     struct store_log *claim =
         store_log_open(cache->store, cache->options.share, source->name, &leases, &count);
     if (!claim)
-        return error_set(error, -EBUSY, "another share named %s is using the cache",
+        return error_set(error, -EEXIST, "another share named %s is using the cache",
                          cache->options.share);
     cache->log = log_new(cache, claim);
     for (size_t i = 0; i < count; i++)

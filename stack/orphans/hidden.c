@@ -78,12 +78,13 @@ int orphan_move(struct fs *fs, struct object *orphan, const struct fs_cred *cred
     struct hidden_name name = hidden_name_new();
     struct object *home = orphan->home;
     int result = -EACCES;
+    orphan_record_next(fs, orphan, cred ?: &orphan->remover, dir, &name);
     if (cred)
         result = NEXT(fs, rename, cred, &home->handle, orphan->name.text, dir, name.text, 0);
     const struct fs_cred *user;
     for (unsigned turn = 0; (user = user_to_try(orphan, turn, result)); turn++)
         result = NEXT(fs, rename, user, &home->handle, orphan->name.text, dir, name.text, 0);
-    if (result < 0)
+    if (orphan_record_outcome(fs, orphan, result) < 0)
         return result;
 
     if (cred)
@@ -96,6 +97,7 @@ int orphan_move(struct fs *fs, struct object *orphan, const struct fs_cred *cred
 
 void orphan_disown(struct fs *fs, struct object *orphan)
 {
+    shelf_drop(&orphans_of(fs)->shelf, &orphan->place);
     list_remove(&orphan->among_orphans);
     object_put(fs, orphan->home);
     orphan->home = NULL;

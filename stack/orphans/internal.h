@@ -13,6 +13,7 @@
 
 #include "core/hash.h"
 #include "core/layer.h"
+#include "core/shelf.h"
 #include "core/sync.h"
 #include "stack/orphans.h"
 
@@ -36,6 +37,8 @@ struct object {
     struct hidden_name name;
     struct fs_cred remover, mover;
     struct list among_orphans;
+    uint32_t place, next_place; /* the records of its name, and of the one that it is being given */
+    bool inherited;             /* from the last process; that counts as one of its opens */
 };
 
 struct orphans {
@@ -50,6 +53,9 @@ struct orphans {
     struct list all; /* the orphans */
     struct coro_group renewer;
     struct waitq renewer_rest;
+
+    struct shelf shelf;
+    struct vault_hook hook;
 };
 
 static inline struct orphans *orphans_of(struct fs *fs)
@@ -80,6 +86,9 @@ struct opening {
 };
 const struct opening *opening_of(struct fs *fs, const struct fs_file *file);
 
+/* Ends one of `opens`, and one use. */
+YIELDS void object_count_close(struct fs *fs, struct object *object);
+
 ORPHANS_OP(forget);
 ORPHANS_OP(open);
 ORPHANS_OP(create);
@@ -108,6 +117,22 @@ void orphan_disown(struct fs *fs, struct object *orphan);
 YIELDS void orphans_visit(struct fs *fs, const struct fs_handle *home,
                           void (*visit)(struct fs *fs, struct object *orphan, void *arg),
                           void *arg);
+
+/* --- records.c --- */
+
+/* Around each try to give an object a hidden name. The second returns `result`. */
+void orphan_record_next(struct fs *fs, struct object *object, const struct fs_cred *cred,
+                        const struct fs_handle *dir, const struct hidden_name *name);
+int orphan_record_outcome(struct fs *fs, struct object *object, int result);
+
+/* Whether this hidden name is to be seen, by a caller who is looking for what it had open. */
+bool orphan_is_awaited(struct fs *fs, const char *name);
+/* That caller has looked it up. */
+void orphan_found(struct fs *fs, const struct fs_handle *dir, const char *name,
+                  const struct fs_handle *handle);
+
+YIELDS void orphans_open_records(struct fs *fs);
+YIELDS void orphans_close_records(struct fs *fs);
 
 /* --- removal.c --- */
 

@@ -6,7 +6,11 @@
 static int lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
                   const char *name, struct fs_entry *out)
 {
-    int result = is_hidden(name) ? -ENOENT : NEXT(fs, lookup, cred, dir, name, out);
+    bool hidden = is_hidden(name);
+    int result =
+        hidden && !orphan_is_awaited(fs, name) ? -ENOENT : NEXT(fs, lookup, cred, dir, name, out);
+    if (hidden && result == 0)
+        orphan_found(fs, dir, name, &out->handle);
     return correct_links(fs, result, &out->handle, &out->attr);
 }
 
@@ -40,6 +44,7 @@ static int add_link(struct fs *fs, const struct fs_cred *cred, const struct fs_h
 static void destroy(struct fs *fs)
 {
     struct orphans *orphans = orphans_of(fs);
+    orphans_close_records(fs);
     coro_group_wait(&orphans->renewer, "the renewal of orphans");
     NEXT(fs, destroy);
     hash_clear(&orphans->objects, NULL);
@@ -72,5 +77,6 @@ struct fs *orphans_layer(struct fs *next, const struct orphans_options *options)
     fs->features |= FS_KEEPS_UNLINKED;
     orphans->options = *options;
     list_init(&orphans->all);
+    orphans_open_records(fs);
     return fs;
 }

@@ -55,7 +55,8 @@ static bool hold_back(struct sieve *sieve, const struct fs_dirent *dirent)
 static bool sift(struct fs_listing *listing, const struct fs_dirent *dirent)
 {
     struct sieve *sieve = container_of(listing, struct sieve, listing);
-    bool taken = is_hidden(dirent->name) ? hold_back(sieve, dirent) : pass_on(sieve, dirent);
+    bool hidden = is_hidden(dirent->name) && !orphan_is_awaited(sieve->fs, dirent->name);
+    bool taken = hidden ? hold_back(sieve, dirent) : pass_on(sieve, dirent);
     if (taken)
         sieve->cookie = dirent->cookie;
     return taken;

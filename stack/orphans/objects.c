@@ -110,10 +110,13 @@ static struct object *end_opening(struct fs *fs, const struct fs_file *file)
     return opening->object;
 }
 
-static YIELDS void count_close(struct fs *fs, struct object *object)
+void object_count_close(struct fs *fs, struct object *object)
 {
     object_lock(object);
-    if (!--object->opens && object->home) {
+    if (!--object->opens && object->home && !vault_in(orphans_of(fs)->options.vault, VAULT_LIVE)) {
+        object->place = 0; /* the record stays */
+        orphan_disown(fs, object);
+    } else if (!object->opens && object->home) {
         int result = orphan_remove(fs, object);
         if (result < 0) {
             log_warn("%s: cannot delete %s, which held a file that was removed while open: %s; it "
@@ -147,7 +150,7 @@ int orphans_open(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
         result = -ESTALE;
     }
     if (result < 0) {
-        count_close(fs, object);
+        object_count_close(fs, object);
         return result;
     }
     object->opener = *cred;
@@ -175,7 +178,7 @@ int orphans_close(struct fs *fs, struct fs_file *file)
 {
     struct object *object = end_opening(fs, file);
     int result = NEXT(fs, close, file);
-    count_close(fs, object);
+    object_count_close(fs, object);
     return result;
 }
 

@@ -47,8 +47,9 @@ static YIELDS int hide(struct fs *fs, const struct removal *removal, const char 
                        struct object *victim)
 {
     struct hidden_name hidden = hidden_name_new();
+    orphan_record_next(fs, victim, removal->cred, removal->dir, &hidden);
     int result = NEXT(fs, rename, removal->cred, removal->dir, name, removal->dir, hidden.text, 0);
-    if (!result)
+    if (!orphan_record_outcome(fs, victim, result))
         orphan_adopt(fs, victim, removal->cred, removal->dir, &hidden);
     return result;
 }
@@ -77,12 +78,15 @@ static YIELDS int replace(struct fs *fs, const struct removal *removal, struct o
                           struct fs_attr *attr)
 {
     struct hidden_name hidden = hidden_name_new();
-    if (!could_unlink(fs, removal, attr) ||
-        NEXT(fs, link, removal->cred, &victim->handle, removal->dir, hidden.text, attr) < 0)
+    if (!could_unlink(fs, removal, attr))
+        return replace_in_steps(fs, removal, victim);
+    orphan_record_next(fs, victim, removal->cred, removal->dir, &hidden);
+    int result = NEXT(fs, link, removal->cred, &victim->handle, removal->dir, hidden.text, attr);
+    if (orphan_record_outcome(fs, victim, result) < 0)
         return replace_in_steps(fs, removal, victim);
 
     orphan_adopt(fs, victim, removal->cred, removal->dir, &hidden);
-    int result = perform(fs, removal);
+    result = perform(fs, removal);
     if (result < 0)
         orphan_remove(fs, victim);
     return result;
