@@ -8,6 +8,7 @@ int command_trace(int argc, char **argv);
 int command_mount(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_metrics(int argc, char **argv);
+int command_restart(int argc, char **argv);
 int command_share(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_cache(int argc, char **argv);

@@ -24,6 +24,8 @@ static const struct command {
     {"snapshot", command_snapshot, "make, list, compare, restore and delete snapshots"},
     {"clone", command_clone, "make writable shares from a snapshot"},
     {"takeover", command_takeover, "take the right to write from a dead host"},
+    {"restart", command_restart,
+     "replace a running daemon with the installed one, under its guests"},
     {"bench", command_bench, "measure a share, a virtual disk or a source at native speed"},
     {"trace", command_trace, "record, import, analyse and replay workloads"},
     {NULL, NULL, NULL},

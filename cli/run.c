@@ -160,6 +160,7 @@ static int run_guest(struct run *run)
 
     const struct relay relay = {
         .port = run->port,
+        .arrives = words_contain(&run->options.qemu_arguments, "-incoming"),
         .terminal = run->job.terminal != NULL,
         .deadline = timeout == NEVER ? NEVER : now_ns() + timeout,
         .shares = run->shares,

@@ -1,6 +1,8 @@
 #include "daemon/daemon.h"
 
 #include "daemon/launch/placeholder.h"
+#include "daemon/supervisor/depot.h"
+#include "daemon/supervisor/roster.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -69,6 +71,9 @@ static void free_share(struct served_share *served)
     worker_call(served->worker, do_nothing, NULL);
     daemon->share_count--;
     daemon->workers[served->worker_index].shares--;
+    if (served->share.vault)
+        depot_drop(served->share.number, SLOT_SHARE, SLOT_LAST);
+    vault_close(served->share.vault);
     share_options_free(served->options);
     free(served);
     waitq_wake_all(&daemon->changed);
@@ -109,8 +114,9 @@ static void close_on_worker(void *arg)
 static int check_room(struct daemon *daemon, const struct share_options *options,
                       struct error *error)
 {
-    if (daemon->stopping)
-        return error_set(error, -ESHUTDOWN, "the daemon is stopping");
+    if (daemon->stopping || daemon->restarting)
+        return error_set(error, -ESHUTDOWN, "the daemon is %s",
+                         daemon->stopping ? "stopping" : "restarting");
     if (daemon->share_count == SHARES_MAX)
         return error_set(error, -EMFILE, "one daemon serves at most %d shares", SHARES_MAX);
     if (daemon_find_share(daemon, options->name, error))
@@ -144,7 +150,13 @@ int daemon_add_share(struct daemon *daemon, struct share_options *options, bool 
     daemon->share_count++;
 
     placeholder_prepare(options);
-    struct change change = {.share = &served->share, .patient = patient, .error = error};
+    bool inherited = false;
+    if (options->fuse_fd < 0)
+        served->share.number = roster_enter(options, &served->share.vault, &inherited);
+    served->share.after_fault = daemon->after_fault;
+
+    struct change change = {
+        .share = &served->share, .patient = patient || inherited, .error = error};
     assign_worker(served);
     worker_call(served->worker, open_on_worker, &change);
     served->changing = false;

@@ -32,6 +32,9 @@ struct daemon {
     } workers[WORKERS_MAX];
     unsigned worker_count;
 
+    bool after_fault; /* as in struct succession */
+    bool starting;    /* the first shares are being added */
+    bool restarting;
     bool stopping;
     bool lost_writes;
     struct waitq changed;

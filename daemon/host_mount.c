@@ -73,6 +73,8 @@ static void serve(void *arg)
 
     request.in = &in;
     request.out = &out;
+    request.progress = NULL;
+    request.waits_for_lock = NULL;
     request.queue_size = HOST_MOUNT_REQUESTS_MAX;
     session_serve(mount->session, &request, &job->reply);
     /* ENOENT and ENODEV: the kernel no longer waits for it. */

@@ -3,6 +3,7 @@
 #include "core/log.h"
 #include "core/loop.h"
 #include "core/timer.h"
+#include "daemon/supervisor/depot.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,11 @@
 
 enum {
     BACKLOG = 16
+};
+
+struct listener_record {
+    uint64_t device, inode;
+    char path[112];
 };
 
 static bool set_address(struct sockaddr_un *address, const char *path, const char *suffix)
@@ -123,6 +129,30 @@ int listener_open(struct listener *listener, const char *path, const char *optio
     listener->device = status.st_dev;
     listener->inode = status.st_ino;
     return 0;
+}
+
+void listener_deposit(const struct listener *listener, uint32_t share)
+{
+    struct listener_record record = {listener->device, listener->inode};
+    snprintf(record.path, sizeof(record.path), "%s", listener->path);
+    depot_put(share, SLOT_LISTENER, &record, sizeof(record), &listener->fd, 1);
+}
+
+bool listener_take_over(struct listener *listener, const char *path, uint32_t share)
+{
+    const struct deposit *deposit = depot_take(share, SLOT_LISTENER);
+    struct listener_record record = {0};
+
+    *listener = (struct listener){.fd = -1, .path = path};
+    if (!deposit || !deposit->head.fd_count)
+        return false;
+    memcpy(&record, deposit->bytes, MIN(sizeof(record) - 1, deposit->head.size));
+    *listener = (struct listener){deposit->head.fds[0], path, record.device, record.inode};
+    if (path && !strcmp(record.path, path))
+        return true;
+    close_fd(&listener->fd);
+    depot_drop(share, SLOT_LISTENER, SLOT_LISTENER);
+    return false;
 }
 
 int listener_inherit(struct listener *listener, int fd, struct error *error)

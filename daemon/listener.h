@@ -24,6 +24,10 @@ int listener_check(const char *path, const char *option, struct error *error);
 int listener_open(struct listener *listener, const char *path, const char *option, gid_t group,
                   struct error *error);
 
+/* Has the supervisor keep it for the next process, which takes it over if the path is the same. */
+void listener_deposit(const struct listener *listener, uint32_t share);
+bool listener_take_over(struct listener *listener, const char *path, uint32_t share);
+
 /* Takes over a socket that a launcher has made. It has no path here. */
 int listener_inherit(struct listener *listener, int fd, struct error *error);
 

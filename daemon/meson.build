@@ -3,8 +3,9 @@ session_lib = static_library('session',
   'fuse/attributes.c', 'fuse/files.c', 'fuse/inode_numbers.c', 'fuse/io.c', 'fuse/listing.c',
   'fuse/lock_table.c', 'fuse/locks.c', 'fuse/mount.c', 'fuse/names.c', 'fuse/nodes.c',
   'fuse/open.c', 'fuse/request.c', 'fuse/session.c', 'fuse/throttle.c', 'fuse/xattr.c',
-  dependencies: proto)
-session = declare_dependency(link_with: session_lib, dependencies: proto)
+  'fuse/again.c', 'fuse/finding.c', 'fuse/handover.c', 'fuse/life.c', 'fuse/redo.c', 'fuse/warm.c',
+  dependencies: backend)
+session = declare_dependency(link_with: session_lib, dependencies: backend)
 
 # Linked as pkg-config has it, DPDK loads every installed network driver, which costs 20 MB. So
 # take only the archives that the vhost library needs, and none of its compiler flags.
@@ -34,6 +35,9 @@ daemon_sources += files('notify.c', 'commands/attach.c', 'launch/hand_over.c',
   'launch/placeholder.c', 'launch/virtiofsd.c')
 daemon_sources += files('commands/snapshot.c')
 daemon_sources += files('vhost/pacer.c')
+daemon_sources += files('handover.c', 'migration.c', 'restart.c', 'commands/restart.c',
+  'supervisor/depot.c', 'supervisor/roster.c', 'supervisor/supervisor.c',
+  'vhost/flight.c', 'vhost/job.c', 'vhost/set_up.c', 'vhost/transfer.c')
 daemon_deps = [session, stack, jansson, dpdk_deps, sandbox, dependency('inih')]
 
 daemon_sources += files('commands/trace.c')

@@ -592,9 +592,25 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
     return 0;
 }
 
+int options_from_origin(const struct options *daemon, const char *name, char *const *origin,
+                        struct share_options **out, struct error *error)
+{
+    struct options draft;
+
+    options_begin_share(daemon, &draft);
+    int result = options_set_words(&draft, SCOPE_SHARE, origin + 1, origin[0], error)
+                     ?: options_finish_share(&draft, name, out, error);
+    if (result == 0)
+        words_add_array(&(*out)->origin, (const char *const *)origin);
+    options_free(&draft);
+    return result;
+}
+
 void share_options_free(struct share_options *options)
 {
-    if (options)
-        words_free(&options->strings);
+    if (!options)
+        return;
+    words_free(&options->origin);
+    words_free(&options->strings);
     free(options);
 }

@@ -23,6 +23,7 @@ struct share_options {
     const char *tag;
     struct stack_options stack;
     struct session_options session;
+    struct words origin; /* from `pvnfs share add`: its working directory, then its arguments */
     struct words
         strings; /* what the pointers above lead to, unless they are the daemon's defaults */
 };
@@ -92,4 +93,7 @@ int options_for_guest(const struct share_options *share, const struct words *wor
 void options_begin_share(const struct options *daemon, struct options *draft);
 int options_finish_share(struct options *draft, const char *name, struct share_options **out,
                          struct error *error);
+/* All three, for a share that is added by command. `origin` ends with NULL. */
+int options_from_origin(const struct options *daemon, const char *name, char *const *origin,
+                        struct share_options **out, struct error *error);
 void share_options_free(struct share_options *options);

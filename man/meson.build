@@ -8,6 +8,7 @@ pages = [
   'pvnfs-metrics.1',
   'pvnfs-clone.1',
   'pvnfs-mount.1',
+  'pvnfs-restart.1',
   'pvnfs-run.1',
   'pvnfs-share.1',
   'pvnfs-snapshot.1',

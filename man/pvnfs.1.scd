@@ -29,6 +29,9 @@ takes *--help*.
 *pvnfs-share*(1)
 	Add, remove and list a running daemon's shares, and set guests up on them.
 
+*pvnfs-restart*(1)
+	Replace a running daemon with the installed one, under its guests.
+
 *pvnfs-status*(1)
 	Show each share's state and waiting requests.
 

@@ -267,7 +267,17 @@ options, and those that need another share, such as *--uid-map*, are refused.
 
 On SIGTERM or SIGINT the daemon stops taking requests, makes every acknowledged
 write stable and releases its locks. Stop the guests first: they hang on a share
-that has gone. SIGHUP is ignored.
+that has gone. SIGHUP does what *pvnfs-restart*(1) does.
+
+# CRASHES AND MIGRATION
+
+The process that is started supervises a child, which serves. If the child dies,
+another takes over its guests, and they see a pause. If the supervisor is
+killed, the child dies with it and the guests hang.
+
+With QEMU 8.2 or later a guest can migrate to a daemon with the same source, or
+be saved and restored. A daemon whose source has another writer stands by for
+that: it listens, but refuses a mount.
 
 # EXIT STATUS
 

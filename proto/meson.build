@@ -1,4 +1,4 @@
-proto_sources = files('control.c', 'fuse.c', 'virtq.c')
+proto_sources = files('control.c', 'fuse.c', 'state_image.c', 'virtq.c')
 
 proto_sources += files('nfs4_attrs.c', 'nfs4_reply.c', 'nfs4_request.c', 'rpc.c', 'xdr.c')
 

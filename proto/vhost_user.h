@@ -9,6 +9,7 @@ enum vhost_user_request {
     VHOST_USER_SET_OWNER = 3,
     VHOST_USER_RESET_OWNER = 4,
     VHOST_USER_SET_MEM_TABLE = 5,
+    VHOST_USER_SET_LOG_BASE = 6,
     VHOST_USER_SET_VRING_NUM = 8,
     VHOST_USER_SET_VRING_ADDR = 9,
     VHOST_USER_SET_VRING_BASE = 10,
@@ -21,6 +22,8 @@ enum vhost_user_request {
     VHOST_USER_GET_QUEUE_NUM = 17,
     VHOST_USER_SET_VRING_ENABLE = 18,
     VHOST_USER_GET_CONFIG = 24,
+    VHOST_USER_SET_DEVICE_STATE_FD = 42,
+    VHOST_USER_CHECK_DEVICE_STATE = 43,
 };
 
 /* In a header's flags. */
@@ -30,11 +33,21 @@ enum vhost_user_request {
 #define VHOST_USER_FLAG_NEED_REPLY 0x8U
 
 /* Among the virtio features. */
+#define VHOST_USER_FEATURE_LOG_ALL (1ULL << 26)
 #define VHOST_USER_FEATURE_PROTOCOL (1ULL << 30)
 
 #define VHOST_USER_PROTOCOL_MQ (1ULL << 0)
+#define VHOST_USER_PROTOCOL_LOG_SHMFD (1ULL << 1)
 #define VHOST_USER_PROTOCOL_REPLY_ACK (1ULL << 3)
 #define VHOST_USER_PROTOCOL_CONFIG (1ULL << 9)
+#define VHOST_USER_PROTOCOL_DEVICE_STATE (1ULL << 19)
+
+#define VHOST_USER_LOG_PAGE 4096
+
+/* In the payload of SET_DEVICE_STATE_FD. */
+#define VHOST_USER_STATE_SAVE 0
+#define VHOST_USER_STATE_LOAD 1
+#define VHOST_USER_STATE_STOPPED 0
 
 /* In the payload of SET_VRING_KICK, SET_VRING_CALL and SET_VRING_ERR. */
 #define VHOST_USER_RING_INDEX_MASK 0xffU
@@ -68,4 +81,10 @@ union vhost_user_payload {
         uint32_t offset, size, flags;
         uint8_t bytes[VHOST_USER_CONFIG_MAX];
     } config;
+    struct {
+        uint64_t size, offset;
+    } log;
+    struct {
+        uint32_t direction, phase;
+    } state;
 };

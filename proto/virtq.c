@@ -178,3 +178,37 @@ void virtq_want_kicks(struct virtq *queue, bool wanted)
     if (wanted)
         full_barrier();
 }
+
+static void log_range(const struct dirty_log *log, const struct guest_memory *memory,
+                      const void *start, size_t size)
+{
+    for (unsigned i = 0; i < memory->count; i++) {
+        const struct guest_region *region = &memory->regions[i];
+        uintptr_t base = (uintptr_t)region->host, from = MAX((uintptr_t)start, base);
+        uintptr_t to = MIN((uintptr_t)start + size, base + region->size);
+        if (from >= to)
+            continue;
+        uint64_t last = (region->address + (to - 1 - base)) / VHOST_USER_LOG_PAGE;
+        for (uint64_t page = (region->address + (from - base)) / VHOST_USER_LOG_PAGE;
+             page <= last && page / 8 < log->size; page++)
+            __atomic_fetch_or(&log->bits[page / 8], (uint8_t)(1U << page % 8), __ATOMIC_RELEASE);
+    }
+}
+
+void dirty_log_buf(const struct dirty_log *log, const struct guest_memory *memory,
+                   const struct fs_buf *buf, size_t size)
+{
+    for (unsigned i = 0; i < buf->count && size; i++) {
+        size_t length = MIN(size, buf->iov[i].iov_len);
+        log_range(log, memory, buf->iov[i].iov_base, length);
+        size -= length;
+    }
+}
+
+void virtq_log_used(const struct virtq *queue, const struct dirty_log *log)
+{
+    if (log->on)
+        log_range(log, queue->memory, queue->used,
+                  sizeof(struct vring_used) + queue->size * sizeof(struct vring_used_elem) +
+                      sizeof(uint16_t));
+}

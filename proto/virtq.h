@@ -25,6 +25,13 @@ struct guest_memory {
     struct guest_region regions[VHOST_USER_REGIONS_MAX];
 };
 
+/* While QEMU migrates the guest: a bit for each page of its memory, to be set when we change it. */
+struct dirty_log {
+    uint8_t *bits;
+    size_t size;
+    bool on;
+};
+
 struct virtq {
     const struct guest_memory *memory;
     struct vring_desc *descriptors;
@@ -65,3 +72,9 @@ uint16_t virtq_used_index(const struct virtq *queue);
 
 /* Asks for a kick with the next request, or for none. After asking, look at the ring again. */
 void virtq_want_kicks(struct virtq *queue, bool wanted);
+
+/* Notes that the first `size` bytes of `buf`, which lies in guest memory, have been written. */
+void dirty_log_buf(const struct dirty_log *log, const struct guest_memory *memory,
+                   const struct fs_buf *buf, size_t size);
+/* The same for all that a device writes in the ring itself. Does nothing unless the log is on. */
+void virtq_log_used(const struct virtq *queue, const struct dirty_log *log);

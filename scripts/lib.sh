@@ -37,3 +37,17 @@ free_port() {
     while port=$((10000 + SRANDOM % 22000)); [[ $(ss -Hatn "sport = :$port") ]]; do :; done
     echo $port
 }
+
+listed_mirror() {
+    # shellcheck disable=SC2016  # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p
+}
+
+# Prints the address of the Debian mirror that this machine uses.
+debian_mirror() {
+    if [[ ! $(listed_mirror) ]]; then
+        need_root "updating apt's lists"
+        "${as_root[@]}" apt-get update -qq >&2
+    fi
+    listed_mirror | grep . || die "apt knows no Debian mirror; add one to its sources"
+}

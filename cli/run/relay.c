@@ -201,7 +201,7 @@ static int step(struct state *state, struct error *error)
 
 int relay_run(const struct relay *relay, struct error *error)
 {
-    struct state state = {.relay = relay, .status = -1};
+    struct state state = {.relay = relay, .status = -1, .started = relay->arrives};
     int result = 0;
 
     while (result == 0 && state.status < 0)

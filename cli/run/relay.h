@@ -5,6 +5,7 @@
 
 struct relay {
     int port;      /* a socket to the guest's serial port */
+    bool arrives;  /* by migration, so it has started already */
     bool terminal; /* stdin is a terminal, which the guest takes over */
     uint64_t deadline;
     const struct share *shares; /* watched: a guest whose daemon is gone hangs for good */

@@ -31,7 +31,18 @@ static void visit_share(void *arg)
     struct visit *visit = arg;
     struct share *share = visit->share;
 
-    if (!share->fs || share->health.state == HEALTH_CONNECTING || share->closing) {
+    share->commands++;
+    visit->result = share_summon(share, &visit->command->error);
+    share->commands--;
+    waitq_wake_all(&share->changed);
+    if (visit->result < 0)
+        return;
+    if (share->resting) {
+        visit->result = error_set(&visit->command->error, -EAGAIN,
+                                  "share %s is being handed over; try again", share->options->name);
+        return;
+    }
+    if (!share->fs || share->trying || share->closing) {
         visit->result = error_set(
             &visit->command->error, -EAGAIN, "share %s %s", share->options->name,
             share->closing ? "is stopping" : "has not reached its source; 'pvnfs status' says why");

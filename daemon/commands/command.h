@@ -34,6 +34,7 @@ command_handler handle_snapshot, handle_snapshot_source;
 command_handler handle_share_attach;
 
 command_handler handle_trace_record;
+command_handler handle_restart;
 
 /* Runs the command that the request names. */
 command_handler command_dispatch;

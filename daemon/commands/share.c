@@ -10,21 +10,13 @@ static int read_options(struct command *command, struct share_options **out)
     const char *name = command_string(command, "share"),
                *directory = command_string(command, "directory");
     AUTO_WORDS struct words words = {0};
-    struct options draft;
 
     if (!name || !directory)
         return -EINVAL;
+    words_add(&words, directory);
     for (size_t i = 0; i < json_array_size(arguments); i++)
         words_add(&words, json_string_value(json_array_get(arguments, i)) ?: "");
-
-    options_begin_share(command->daemon->options, &draft);
-    int result = words.count
-                     ? options_set_words(&draft, SCOPE_SHARE, words.at, directory, &command->error)
-                     : 0;
-    if (result == 0)
-        result = options_finish_share(&draft, name, out, &command->error);
-    options_free(&draft);
-    return result;
+    return options_from_origin(command->daemon->options, name, words.at, out, &command->error);
 }
 
 int handle_share_add(struct command *command)

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define WORKER_PATIENCE (2 * SECOND)
 
@@ -87,6 +88,7 @@ static json_t *describe(struct share *share)
                   "last_error",
                   *health->last_error.text ? control_text(health->last_error.text) : json_null(),
                   "waiting", waiting.list);
+    json_object_set_new(out, "standby", json_boolean(share_stands_by(share)));
     set_count(out, "waiting_count", (uint64_t)waiting.count);
     set_count(out, "requests", counters.requests);
     set_count(out, "errors", counters.errors);
@@ -207,5 +209,6 @@ int handle_status(struct command *command)
     json_object_set_new(command->reply, "shares", shares);
     if (for_metrics && command->daemon->store)
         add_store(command->reply, command->daemon->store);
+    set_count(command->reply, "pid", (uint64_t)getpid());
     return 0;
 }

@@ -31,6 +31,7 @@ static const struct {
     {"snapshot source", handle_snapshot_source},
     {"share add", handle_share_add},
     {"share remove", handle_share_remove},
+    {"restart", handle_restart},
 };
 
 int command_dispatch(struct command *command)

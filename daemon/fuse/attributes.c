@@ -112,6 +112,8 @@ int serve_setattr(struct request *request)
     /* open(O_RDONLY | O_TRUNC) truncates by the caller's rights, not the open file's. */
     struct fs_file *file =
         request->file && (request->file->access & FS_WRITE) ? file_of(request) : NULL;
+    if (change.set & (FS_SET_SIZE | FS_SET_MTIME))
+        redo_sync(session, node);
     if (change.set)
         result = FS(session, setattr, &request->cred, &node->handle, file, &change, &attr);
     else

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/fs.h"
+#include "core/shelf.h"
 #include "core/sync.h"
 
 struct node;
@@ -23,6 +24,17 @@ struct open_file {
     uint64_t opened_size, opened_change;
     bool appended;
     bool drops_pages; /* the guest was told to, and has not yet shown that it did */
+    int broken;       /* it did not come whole from the last process: the answer to each request */
+    int lost_write;   /* for its next flush or fsync: see redo.c */
+    uint32_t place;   /* of its record */
+};
+
+struct file_record {
+    uint64_t id, node;
+    struct fs_cred cred;
+    uint16_t access;
+    uint8_t directory, direct;
+    int32_t broken, lost_write;
 };
 
 struct file_slot;
@@ -33,10 +45,15 @@ struct files {
     uint32_t slot_count, first_free;
     uint32_t count, limit;
     uint32_t serial;
+    struct shelf shelf;
 };
 
 /* A zeroed record that the guest cannot reach yet, or NULL at the limit. */
 struct open_file *files_reserve(struct files *files);
+/* The same with an id that an earlier process gave, or NULL if that cannot be. It is for an empty
+ * table, and files_mend follows the last. */
+struct open_file *files_reserve_again(struct files *files, uint64_t id);
+void files_mend(struct files *files);
 void files_free(struct files *files, struct open_file *file);
 
 /* NULL unless the handle is open and not being closed. */

@@ -9,11 +9,37 @@
 #define TOP_BIT (1ULL << 63)
 #define PREFIXES_MAX (1U << 15)
 
+struct prefix_key {
+    uint64_t fsid, high;
+};
+
 struct prefix {
     struct hash_link link;
-    uint64_t fsid, high;
+    struct prefix_key key;
     uint64_t value;
 };
+
+VAULT_RECORD(struct prefix_key, 16);
+
+static uint64_t add_prefix(struct inode_numbers *numbers, const struct prefix_key *key)
+{
+    struct prefix *prefix = must_calloc(1, sizeof(*prefix));
+    *prefix = (struct prefix){.key = *key, .value = TOP_BIT | numbers->prefixes.count << LOW_BITS};
+    hash_insert(&numbers->prefixes, &prefix->link, hash_bytes(key, sizeof(*key)));
+    return prefix->value;
+}
+
+/* No record is ever dropped, so they stand in the order of their values. */
+void inode_numbers_init(struct inode_numbers *numbers, uint64_t root_fsid, struct vault *vault)
+{
+    struct prefix_key key;
+
+    *numbers = (struct inode_numbers){.root_fsid = root_fsid};
+    shelf_open(&numbers->shelf, vault, VAULT_PREFIXES, sizeof(key));
+    for (uint32_t place = 0;
+         numbers->prefixes.count < PREFIXES_MAX && shelf_next(&numbers->shelf, &place, &key);)
+        add_prefix(numbers, &key);
+}
 
 uint64_t inode_number(struct inode_numbers *numbers, uint64_t fsid, uint64_t fileid)
 {
@@ -21,11 +47,11 @@ uint64_t inode_number(struct inode_numbers *numbers, uint64_t fsid, uint64_t fil
     if (fsid == numbers->root_fsid && fileid && !(fileid & TOP_BIT))
         return fileid;
 
-    uint64_t high = fileid >> LOW_BITS;
-    uint64_t hash = hash_bytes((uint64_t[]){fsid, high}, 2 * sizeof(uint64_t));
+    struct prefix_key key = {fsid, fileid >> LOW_BITS};
+    uint64_t hash = hash_bytes(&key, sizeof(key));
     hash_for_each_match (link, &numbers->prefixes, hash) {
         const struct prefix *prefix = container_of(link, struct prefix, link);
-        if (prefix->fsid == fsid && prefix->high == high)
+        if (prefix->key.fsid == fsid && prefix->key.high == key.high)
             return prefix->value | (fileid & LOW_MASK);
     }
 
@@ -36,11 +62,8 @@ uint64_t inode_number(struct inode_numbers *numbers, uint64_t fsid, uint64_t fil
         numbers->warned = true;
         return TOP_BIT | (hash ^ fileid);
     }
-    struct prefix *prefix = must_calloc(1, sizeof(*prefix));
-    *prefix = (struct prefix){
-        .fsid = fsid, .high = high, .value = TOP_BIT | numbers->prefixes.count << LOW_BITS};
-    hash_insert(&numbers->prefixes, &prefix->link, hash);
-    return prefix->value | (fileid & LOW_MASK);
+    shelf_put(&numbers->shelf, &(uint32_t){0}, &key);
+    return add_prefix(numbers, &key) | (fileid & LOW_MASK);
 }
 
 static void free_prefix(struct hash_link *link)
@@ -51,4 +74,5 @@ static void free_prefix(struct hash_link *link)
 void inode_numbers_destroy(struct inode_numbers *numbers)
 {
     hash_clear(&numbers->prefixes, free_prefix);
+    shelf_close(&numbers->shelf);
 }

@@ -8,12 +8,16 @@
 #pragma once
 
 #include "core/hash.h"
+#include "core/shelf.h"
 
 struct inode_numbers {
     uint64_t root_fsid;
     struct hash_table prefixes;
     bool warned;
+    struct shelf shelf;
 };
 
+/* Takes over the prefixes that the vault has. */
+void inode_numbers_init(struct inode_numbers *numbers, uint64_t root_fsid, struct vault *vault);
 uint64_t inode_number(struct inode_numbers *numbers, uint64_t fsid, uint64_t fileid);
 void inode_numbers_destroy(struct inode_numbers *numbers);

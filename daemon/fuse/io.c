@@ -58,6 +58,7 @@ static int64_t write_at(struct request *request, uint64_t offset)
     ssize_t count =
         FS(session, write, request->file->file, request->in, offset, stable ? FS_WRITE_STABLE : 0);
     if (count > 0) {
+        redo_note(session, request->file, request->in, offset, (size_t)count, stable);
         session->counters.write_bytes += (uint64_t)count;
         note_written(request->node, in->offset + (uint64_t)count);
     }
@@ -89,6 +90,22 @@ static int64_t append_offset(struct request *request)
     return (int64_t)MIN(attr.size, FS_OFFSET_MAX);
 }
 
+/* A second try must write where the first did. */
+static int64_t place_append(struct request *request)
+{
+    struct progress *progress = request->progress;
+
+    if (progress->stage == STAGE_UNTOUCHED) {
+        int64_t offset = append_offset(request);
+        if (offset < 0)
+            return offset;
+        progress->value = (uint64_t)offset;
+        vault_order();
+        begin_effect(request);
+    }
+    return (int64_t)MIN(progress->value, FS_OFFSET_MAX);
+}
+
 int serve_write(struct request *request)
 {
     const struct fuse_write_in *in = &request->message.arg.write;
@@ -112,14 +129,30 @@ int serve_write(struct request *request)
      */
     bool appending =
         (in->flags & (O_APPEND | O_DIRECT)) == O_APPEND && !(in->write_flags & FUSE_WRITE_CACHE);
-    int64_t offset = appending ? append_offset(request) : (int64_t)in->offset;
+    int64_t offset = appending ? place_append(request) : (int64_t)in->offset;
     return reply_with_count(request, offset < 0 ? offset : write_at(request, (uint64_t)offset));
+}
+
+int confirm_writes(struct request *request, uint64_t mark, int result)
+{
+    struct open_file *file = request->file;
+
+    if (result == 0)
+        redo_confirm(request->session, file->node, mark);
+    if (result < 0 || !file->lost_write)
+        return result;
+    result = file->lost_write;
+    file->lost_write = 0;
+    record_file(request->session, file);
+    return result;
 }
 
 int serve_fsync(struct request *request)
 {
     bool data_only = request->message.arg.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC;
-    return FS(request->session, fsync, request->file->file, data_only);
+    uint64_t mark = redo_mark(request->session);
+    return confirm_writes(request, mark,
+                          FS(request->session, fsync, request->file->file, data_only));
 }
 
 int serve_syncfs(struct request *request)
@@ -132,6 +165,7 @@ static int prepare_to_change(struct request *request, struct open_file *file)
 {
     if (!(file->access & FS_WRITE))
         return -EBADF;
+    redo_sync(request->session, file->node);
     return request->cred.uid ? drop_setuid(request, file) : 0;
 }
 
@@ -192,6 +226,8 @@ static int64_t copy_into(struct request *request, struct open_file *to)
 
     if (!(request->file->access & FS_READ))
         return -EBADF;
+    if (to->broken)
+        return to->broken;
     if (in->flags || !range_fits(in->off_in, length) || !range_fits(in->off_out, length))
         return -EINVAL;
     int64_t count = prepare_to_change(request, to);

@@ -7,6 +7,7 @@
 
 #include "core/fs.h"
 #include "core/hash.h"
+#include "core/shelf.h"
 
 #define LOCK_TABLE_MAX 16384
 
@@ -18,11 +19,19 @@ struct held_lock {
     struct fs_lock range;
     uint32_t pid;
     struct open_file *file; /* that it was taken through */
+    uint32_t place;         /* of its record */
+};
+
+struct lock_record {
+    uint64_t file;
+    struct fs_lock range;
+    uint32_t pid, unused;
 };
 
 /* Zeroed is empty. */
 struct lock_table {
     struct hash_table ranges;
+    struct shelf shelf;
 };
 
 /* The locks on a node, one after another: NULL gives the first. */
@@ -36,5 +45,5 @@ const struct held_lock *lock_table_conflict(const struct lock_table *table, uint
 /* Records a lock or an unlock, splitting and merging the owner's ranges as fcntl(2) does. */
 void lock_table_apply(struct lock_table *table, const struct held_lock *change);
 
-/* The table must be empty. */
+/* Leaves the records as they are. */
 void lock_table_destroy(struct lock_table *table);

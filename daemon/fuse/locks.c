@@ -40,6 +40,8 @@ void wake_lock_waits(struct session *session)
 static int apply(struct session *session, const struct held_lock *change)
 {
     bool unlocking = change->range.type == F_UNLCK;
+    if (change->range.type != F_WRLCK)
+        redo_sync(session, change->file->node);
     int result = FS(session, lock, change->file->file, &change->range);
     /* An unlock that reports lost writes or a lost lock has released the range all the same. */
     if (result < 0 && !unlocking)
@@ -175,8 +177,10 @@ static int keep_trying(struct lock_wait *wait, const struct held_lock *wanted)
     for (int result = -EAGAIN;; result = try_lock(session, wanted)) {
         if (result != -EAGAIN)
             return result;
-        if (!session->mounted || request->file->closing)
+        if (!session->record->mounted || request->file->closing)
             return -EBADF;
+        if (session->pausing)
+            return put_off(request);
         if (request->interrupted) /* only a host mount sends INTERRUPT */
             return -EINTR;
         if (!is_flock(request) && would_deadlock(session, wait))
@@ -199,6 +203,8 @@ static int wait_for_lock(struct request *request, const struct held_lock *wanted
     if (session->lock_wait_count >= MIN(request->queue_size, SESSION_REQUESTS_MAX) / 4)
         return -ENOLCK;
     session->lock_wait_count++;
+    if (request->waits_for_lock)
+        request->waits_for_lock(request);
     list_append(&session->lock_waits, &wait.link);
     /* flock(2) converts by releasing first, or two readers that both upgrade would wait for ever.
      */

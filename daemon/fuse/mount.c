@@ -26,10 +26,9 @@ static void close_files(void *arg)
         close_file(closing->session, file);
 }
 
-/* The caller holds `mounting`. */
-static void end_mount(struct session *session)
+void end_mount(struct session *session)
 {
-    session->mounted = false;
+    session->record->mounted = false;
     wake_lock_waits(session);
     throttle_cancel(&session->throttle);
     while (session->busy)
@@ -42,7 +41,7 @@ static void end_mount(struct session *session)
     coro_group_wait(&closers, "the last mount's files to close");
 
     nodes_clear(&session->nodes);
-    memset(session->retries, 0, sizeof(session->retries));
+    memset(session->record->retries, 0, sizeof(session->record->retries));
 }
 
 /*
@@ -97,14 +96,22 @@ int serve_init(struct request *request)
     }
 
     uint64_t resets = session->reset_count;
-    while (!session->fs && !session->closing && resets == session->reset_count)
-        waitq_wait(&session->attached, "the source to be reached");
+    while (!session->fs && !session->closing && resets == session->reset_count) {
+        int result = session->summon ? session->summon(session->summon_arg) : 0;
+        if (result < 0)
+            return result;
+        if (session->pausing)
+            return put_off(request);
+        if (!session->fs && !session->closing && resets == session->reset_count)
+            waitq_wait(&session->attached, "the source to be reached");
+    }
     if (!session->fs || session->closing)
         return -EIO;
 
     coro_mutex_lock(&session->mounting, "the last mount to end");
     end_mount(session);
-    session->mounted = resets == session->reset_count; /* else the guest has gone meanwhile */
+    session->record->mounted =
+        resets == session->reset_count; /* else the guest has gone meanwhile */
     coro_mutex_unlock(&session->mounting);
 
     uint64_t asked = in->flags | (in->flags & FUSE_INIT_EXT ? (uint64_t)in->flags2 << 32 : 0);
@@ -137,17 +144,17 @@ static void finish_reset(void *arg)
 {
     struct session *session = arg;
     coro_mutex_lock(&session->mounting, "the last mount to end");
-    if (!session->mounted)
+    if (!session->record->mounted)
         end_mount(session);
     coro_mutex_unlock(&session->mounting);
 }
 
 void session_reset(struct session *session)
 {
-    bool was_mounted = session->mounted;
-    session->mounted = false;
+    bool was_mounted = session->record->mounted;
+    session->record->mounted = false;
     session->reset_count++;
     waitq_wake_all(&session->attached);
-    if (was_mounted)
+    if (was_mounted && !session->expecting)
         coro_group_spawn(&session->resets, finish_reset, session);
 }

@@ -25,8 +25,8 @@
 
 static struct retry *find_retry(struct session *session, uint32_t pid)
 {
-    for (struct retry *retry = session->retries; retry < session->retries + RETRIES_TRACKED;
-         retry++) {
+    for (struct retry *retry = session->record->retries;
+         retry < session->record->retries + RETRIES_TRACKED; retry++) {
         if (retry->since && retry->pid == pid)
             return retry;
     }
@@ -38,9 +38,10 @@ bool expect_retry(struct session *session, const struct fuse_in_header *header)
 {
     struct retry *retry = find_retry(session, header->pid);
     if (!retry) {
-        retry = &session->retries[0];
+        retry = &session->record->retries[0];
         for (size_t i = 1; i < RETRIES_TRACKED; i++)
-            retry = session->retries[i].since < retry->since ? &session->retries[i] : retry;
+            retry = session->record->retries[i].since < retry->since ? &session->record->retries[i]
+                                                                     : retry;
         if (retry->since && loop_now() - retry->since < RETRY_PATIENCE)
             return false;
     }
@@ -94,7 +95,7 @@ static bool bypasses_cache(const struct session *session, const struct node *nod
            ((flags & O_DIRECT) && !node->cached_opens);
 }
 
-static void count_open(const struct open_file *file, int step)
+void count_open(const struct open_file *file, int step)
 {
     if (!file->direct)
         file->node->cached_opens += (uint32_t)step;
@@ -134,6 +135,7 @@ static unsigned access_for(uint32_t flags)
 static struct open_file *reserve_file(struct request *request, unsigned access)
 {
     struct session *session = request->session;
+    undo_open(request);
     struct open_file *file = files_reserve(&session->files);
     if (!file) {
         over_limit(session, "open files", session->files.limit, "--max-open-files");
@@ -141,6 +143,7 @@ static struct open_file *reserve_file(struct request *request, unsigned access)
     }
     file->cred = request->cred;
     file->access = access;
+    request->progress->value = file->id;
     return file;
 }
 
@@ -173,6 +176,7 @@ static struct fuse_open_out hand_over(struct session *session, struct open_file 
     file->opened_change = attr->change;
     file->direct = bypasses_cache(session, node, flags);
     count_open(file, 1);
+    record_file(session, file);
 
     struct fuse_open_out out = {.fh = file->id, .open_flags = choose_caching(file, attr)};
     /* FLUSH is also how the guest releases a process's locks. */
@@ -230,6 +234,27 @@ int serve_open(struct request *request)
     return reply_with(request, &out, sizeof(out));
 }
 
+/* For a file that an earlier try has made. Its maker may open it, whatever its mode. */
+static int open_made(struct request *request, struct open_file *file, struct fs_entry *entry)
+{
+    struct session *session = request->session;
+    const struct fs_handle *handle = &entry->handle;
+    struct fs_change change = {.set = FS_SET_MODE, .mode = S_IRUSR | S_IWUSR};
+    uint32_t mode = entry->attr.mode & ALLPERMS;
+    struct fs_file *opened;
+    struct fs_attr attr;
+
+    int result = FS(session, open, &file->cred, handle, file->access, &attr, &opened);
+    if (result == -EACCES && !FS(session, setattr, &file->cred, handle, NULL, &change, &attr)) {
+        result = FS(session, open, &file->cred, handle, file->access, &attr, &opened);
+        change.mode = mode;
+        FS(session, setattr, &file->cred, handle, NULL, &change, &entry->attr);
+    }
+    if (result == 0)
+        file->file = opened;
+    return result < 0 ? give_up_entry(session, file, entry, result) : 0;
+}
+
 static int create_source(struct request *request, struct open_file *file, struct fs_entry *entry)
 {
     struct session *session = request->session;
@@ -239,11 +264,15 @@ static int create_source(struct request *request, struct open_file *file, struct
     bool last_chance = take_retry(session, request->message.header.pid, NULL);
     struct fs_file *opened;
 
+    struct fs_new made = {.mode = S_IFREG | (in->mode & ALLPERMS)};
+    bool again = begin_effect(request);
     int result = FS(session, create, &file->cred, dir, name, in->mode & ALLPERMS, file->access,
                     entry, &opened);
     if (result == 0)
         file->file = opened;
-    if (result != -EEXIST || (in->flags & O_EXCL))
+    else if (result == -EEXIST && again && find_made(request, &made, entry) == 0)
+        result = open_made(request, file, entry);
+    if (end_effect(request, result) != -EEXIST || (in->flags & O_EXCL))
         return result;
 
     /* Another client made it since the guest looked. Best that the guest opens it the usual way. */
@@ -283,7 +312,7 @@ int serve_create(struct request *request)
     struct node *node = nodes_remember(&session->nodes, &entry);
     if (!node)
         return abandon_file(session, file, give_up_entry(session, file, &entry, -ENFILE));
-    node_label(node, request->node, request->message.name);
+    nodes_label(&session->nodes, node, request->node, request->message.name);
 
     struct {
         struct fuse_entry_out entry;
@@ -308,6 +337,7 @@ int serve_opendir(struct request *request)
     }
     dir->directory = true;
     dir->node = nodes_hold(&session->nodes, request->node->id);
+    record_file(session, dir);
     return reply_with(request, &(struct fuse_open_out){.fh = dir->id},
                       sizeof(struct fuse_open_out));
 }
@@ -315,10 +345,20 @@ int serve_opendir(struct request *request)
 int serve_flush(struct request *request)
 {
     struct open_file *file = request->file;
-    int flushed = file->access & FS_WRITE ? FS(request->session, flush, file->file) : 0;
+    uint64_t mark = redo_mark(request->session);
+    int flushed = 0;
+
+    if (file->access & FS_WRITE)
+        flushed = confirm_writes(request, mark, FS(request->session, flush, file->file));
     int released =
         release_owner_locks(request->session, file, request->message.arg.flush.lock_owner);
     return flushed < 0 ? flushed : released;
+}
+
+static void await_users(struct open_file *file)
+{
+    while (file->users)
+        waitq_wait(&file->unused, "the file's other requests");
 }
 
 void close_file(struct session *session, struct open_file *file)
@@ -328,15 +368,17 @@ void close_file(struct session *session, struct open_file *file)
         count_open(file, -1);
     if (file->users)
         wake_lock_waits(session);
-    while (file->users)
-        waitq_wait(&file->unused, "the file's other requests");
+    await_users(file);
+    if (file->access & FS_WRITE)
+        redo_sync(session, file->node);
+    await_users(file);
 
     int result = 0;
-    if (file->directory) {
+    if (file->file && file->directory) {
         FS(session, closedir, file->file);
-    } else {
+    } else if (file->file) {
         release_file_locks(session, file);
-        result = FS(session, close, file->file);
+        result = FS(session, close, file->file) ?: file->lost_write;
     }
     /* The guest ignores an error in RELEASE, so the log is the only place for it. */
     if (result < 0 && (file->access & FS_WRITE)) {
@@ -353,6 +395,9 @@ void close_file(struct session *session, struct open_file *file)
 int serve_release(struct request *request)
 {
     struct open_file *file = request->file;
+    if (!file) /* an earlier try has closed it */
+        return 0;
+    begin_effect(request);
     request->file = NULL;
     put_file(file);
     close_file(request->session, file);

@@ -5,6 +5,12 @@
 
 #include <sys/stat.h>
 
+int put_off(struct request *request)
+{
+    request->put_off = true;
+    return -EAGAIN;
+}
+
 int reply_with(struct request *request, const void *data, size_t size)
 {
     if (size > request->out->size)
@@ -75,7 +81,7 @@ struct node *remember(struct request *request, const struct fs_entry *entry, con
     struct session *session = request->session;
     struct node *node = nodes_remember(&session->nodes, entry);
     if (node) {
-        node_label(node, request->node, name);
+        nodes_label(&session->nodes, node, request->node, name);
     } else {
         FS(session, forget, &entry->handle);
         room_for_node(session); /* for its warning */

@@ -1,4 +1,4 @@
-/* A session's life, and the way of each request to its handler. */
+/* The way of each request to its handler. */
 #include "core/log.h"
 #include "core/loop.h"
 #include "daemon/fuse/internal.h"
@@ -83,8 +83,11 @@ static int hold_targets(struct request *request, enum need need)
         return 0;
     if (need == NEED_OPEN_FILE || need == NEED_OPEN_DIRECTORY) {
         request->file = get_file(session, request->message.arg.fh, need == NEED_OPEN_DIRECTORY);
+        bool releasing = header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR;
         if (!request->file)
-            return -EBADF;
+            return releasing && request->progress->stage ? 0 : -EBADF;
+        if (request->file->broken && !releasing)
+            return request->file->broken;
         node_id = request->file->node->id;
     }
     request->node = nodes_hold(&session->nodes, node_id);
@@ -95,6 +98,21 @@ static int hold_targets(struct request *request, enum need need)
 
     request->cred = (struct fs_cred){.uid = header->uid, .gid = header->gid};
     add_group_if_useful(&request->cred, request->node->mode, request->node->gid);
+    bool unbound = (request->node->flags & NODE_UNBOUND) && !request->file;
+    return unbound ? bind_node(session, request->node, &request->cred) : 0;
+}
+
+static int await_records(struct request *request)
+{
+    struct session *session = request->session;
+
+    for (uint64_t resets = session->reset_count; session->expecting;) {
+        if (session->closing || resets != session->reset_count)
+            return -EIO;
+        if (session->pausing)
+            return put_off(request);
+        waitq_wait(&session->attached, "the source to be reached");
+    }
     return 0;
 }
 
@@ -116,7 +134,7 @@ static int serve_in_turn(struct request *request, handler *serve)
                                           : 0;
 
     if (!is_unlimited(opcode) && !throttle_pace(throttle, bytes))
-        return -EIO; /* the mount has ended */
+        return request->session->record->mounted ? put_off(request) : -EIO;
     if (!bytes)
         return serve(request);
     throttle_take_turn(throttle, bytes);
@@ -132,20 +150,23 @@ static int dispatch(struct request *request)
     struct session *session = request->session;
     const struct operation *operation = &operations[request->message.header.opcode];
 
+    int result = await_records(request);
+    if (result < 0)
+        return result;
     if (operation->need == NEED_NOTHING)
         return operation->serve(request);
-    if (!session->mounted)
+    if (!session->record->mounted)
         return -EIO;
 
     session->busy++;
-    int result = hold_targets(request, operation->need);
+    result = hold_targets(request, operation->need);
     if (result == 0)
         result = serve_in_turn(request, operation->serve);
     if (request->file)
         put_file(request->file);
     if (request->node)
         nodes_release(&session->nodes, request->node);
-    if (!--session->busy && !session->mounted)
+    if (!--session->busy && !session->record->mounted)
         waitq_wake_all(&session->idle);
     return result;
 }
@@ -160,7 +181,10 @@ static bool is_failure(int result)
 void session_serve(struct session *session, struct request *request, struct fuse_out_header *reply)
 {
     const struct fuse_in_header *header = &request->message.header;
+    struct progress unrecorded = {0};
 
+    request->progress = request->progress ?: &unrecorded;
+    request->put_off = false;
     request->session = session;
     request->coro = coro_self();
     request->started = loop_now();
@@ -174,6 +198,10 @@ void session_serve(struct session *session, struct request *request, struct fuse
         result = dispatch(request);
         list_remove(&request->link);
     }
+    if (request->progress == &unrecorded)
+        request->progress = NULL;
+    if (request->put_off)
+        return;
     log_debug("%s node %#" PRIx64 " %s: %d", fuse_opcode_name(header->opcode), header->nodeid,
               request->message.name ?: "", result);
 
@@ -188,63 +216,6 @@ void session_serve(struct session *session, struct request *request, struct fuse
         reply->len = (uint32_t)(sizeof(*reply) + (size_t)MAX(result, 0));
 }
 
-struct session *session_new(const struct session_options *options)
-{
-    struct session *session = must_calloc(1, sizeof(*session));
-    session->options = *options;
-    session->files.limit = options->max_open_files;
-    list_init(&session->requests);
-    list_init(&session->lock_waits);
-    throttle_init(&session->throttle, options->limits);
-    return session;
-}
-
-int session_attach(struct session *session, struct fs *fs, struct error *error)
-{
-    struct fs_cred cred;
-    struct fs_entry root;
-
-    if (session_check_terms(&session->options, fs, error) < 0)
-        return -EINVAL;
-    fs_cred_of_process(&cred);
-    int result = fs->ops->root(fs, &cred, &root);
-    if (result < 0)
-        return error_set(error, result, "cannot read the source's top directory: %s",
-                         strerror(-result));
-    if (nodes_init(&session->nodes, fs, &root, session->options.max_inodes) < 0)
-        return error_set(error, -ENOMEM, "cannot reserve memory for %u inodes; lower --max-inodes",
-                         session->options.max_inodes);
-    session->fs = fs;
-    session->inode_numbers.root_fsid = root.attr.fsid;
-    waitq_wake_all(&session->attached);
-    return 0;
-}
-
-void session_begin_closing(struct session *session)
-{
-    session->closing = true;
-    session->lost_write = 0;
-    waitq_wake_all(&session->attached);
-}
-
-int session_free(struct session *session)
-{
-    int result = 0;
-
-    session_reset(session);
-    coro_group_wait(&session->resets, "the guest's files to close");
-    if (session->fs) {
-        result = FS(session, syncfs) ?: session->lost_write;
-        nodes_destroy(&session->nodes);
-    }
-    throttle_destroy(&session->throttle);
-    files_destroy(&session->files);
-    lock_table_destroy(&session->locks);
-    inode_numbers_destroy(&session->inode_numbers);
-    free(session);
-    return result;
-}
-
 struct session_counters session_counters(const struct session *session)
 {
     struct session_counters counters = session->counters;
@@ -254,7 +225,7 @@ struct session_counters session_counters(const struct session *session)
     counters.inodes = session->nodes.count;
     counters.open_files = session->files.count;
     counters.locks = (uint32_t)session->locks.ranges.count;
-    counters.mounted = session->mounted;
+    counters.mounted = session->record->mounted;
     return counters;
 }
 

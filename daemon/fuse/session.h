@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/histogram.h"
-#include "core/list.h"
+#include "core/vault.h"
 #include "daemon/fuse/throttle.h"
 #include "proto/fuse.h"
 
@@ -40,11 +40,31 @@ struct session_options {
 
 struct session;
 
+enum stage {
+    STAGE_UNTOUCHED,
+    STAGE_BEGUN, /* the source may have done it */
+    STAGE_DONE,
+};
+
+/*
+ * How far a request has come. It starts zeroed. A front end that serves a request again, after the
+ * process has died or the guest has moved, passes it as it was left: it then takes effect once.
+ */
+struct progress {
+    uint64_t value; /* an open's file handle; an append's offset; what an exchange moves */
+    uint32_t stage; /* enum stage */
+    uint32_t unused;
+};
+
 struct request {
     /* Set by the front end. The session narrows the buffers as it goes. */
     struct fs_buf *in;
-    struct fs_buf *out;  /* the room after the reply's header */
-    unsigned queue_size; /* how many requests the guest can have outstanding on this path */
+    struct fs_buf *out;        /* the room after the reply's header */
+    unsigned queue_size;       /* how many requests the guest can have outstanding on this path */
+    struct progress *progress; /* may be NULL */
+    void (*waits_for_lock)(struct request *request); /* likewise; does not yield */
+
+    bool put_off; /* out: there is no reply yet, and it is to be served again after the pause */
 
     /* The session's. */
     struct session *session;
@@ -75,10 +95,16 @@ struct request_report {
     bool for_lock; /* a wait that may be long with nothing wrong */
 };
 
-/* Until it has a file system, a mount waits. */
-struct session *session_new(const struct session_options *options);
+/* Until it has a file system, a mount waits. `vault` may be NULL. */
+struct session *session_new(const struct session_options *options, struct vault *vault);
 
-/* `fs` outlives the session. After a failure, it may be called again. */
+/* A mount that finds no file system calls `summon` first, and fails if that does. */
+void session_on_demand(struct session *session, YIELDS int (*summon)(void *arg), void *arg);
+
+/* The vault holds a session: until the next session_attach goes on from it, requests wait. */
+void session_expect_records(struct session *session);
+
+/* `fs` outlives its use here. After a failure, it may be called again. */
 YIELDS int session_attach(struct session *session, struct fs *fs, struct error *error);
 
 /*
@@ -95,16 +121,34 @@ int session_check_terms(const struct session_options *terms, const struct fs *fs
 /* Takes what `terms` says of caching, locks and extended attributes, for the next guest. */
 void session_set_terms(struct session *session, const struct session_options *terms);
 
+/* Reads up to `budget` bytes of the guest's files through a cache layer, in the background. */
+void session_warm(struct session *session, uint64_t budget);
+
+/* False while requests would wait for session_attach. */
+bool session_is_ready(const struct session *session);
+
+/* During a pause, requests that wait for a lock or for a file system are put off. */
+void session_pause(struct session *session, bool pausing);
+
+/* Returns 0, or -EBUSY, naming a file or lock that would not survive session_part. */
+YIELDS int session_check_parting(struct session *session, struct error *error);
+
+/* Gives up the file system, and leaves all on record. The vault is parting, and no request runs. */
+YIELDS void session_part(struct session *session);
+
+/*
+ * Ends the mount, gives up the file system, and forgets the records. No request runs. Returns 0, or
+ * the error with which some write was lost.
+ */
+YIELDS int session_detach(struct session *session);
+
 /* The guest is gone. Its files are closed and its locks released as soon as its requests end. */
 void session_reset(struct session *session);
 
 /* The share is about to stop: refuses mounts, and remembers lost writes for session_free. */
 void session_begin_closing(struct session *session);
 
-/*
- * Resets the session, makes all writes stable, and frees it. The front end has stopped. Returns 0,
- * or the error with which some write was lost.
- */
+/* Detaches the session, returning as that does, and frees it. The front end has stopped. */
 YIELDS int session_free(struct session *session);
 
 struct session_counters session_counters(const struct session *session);

@@ -54,14 +54,17 @@ int serve_setxattr(struct request *request)
     if (in->size > request->in->size || (in->flags & ~(uint32_t)(XATTR_CREATE | XATTR_REPLACE)))
         return -EINVAL;
     fs_buf_get(request->in, 0, value, in->size);
+    int flags = (int)in->flags & (begin_effect(request) ? ~XATTR_CREATE : ~0);
     return FS(request->session, setxattr, &request->cred, &request->node->handle,
-              request->message.name, value, in->size, (int)in->flags);
+              request->message.name, value, in->size, flags);
 }
 
 int serve_removexattr(struct request *request)
 {
     if (!supported(request))
         return -ENOSYS;
-    return FS(request->session, removexattr, &request->cred, &request->node->handle,
-              request->message.name);
+    bool again = begin_effect(request);
+    int result = FS(request->session, removexattr, &request->cred, &request->node->handle,
+                    request->message.name);
+    return result == -ENODATA && again ? 0 : result;
 }

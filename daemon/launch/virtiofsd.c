@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char virtiofsd_capabilities[] = "{\"type\": \"fs\", \"features\": [\"separate-options\"]}";
+const char virtiofsd_capabilities[] =
+    "{\"type\": \"fs\", \"features\": [\"migrate-precopy\", \"separate-options\"]}";
 
 #define NO_ACLS "pvnfsd does not carry POSIX ACLs to the guest"
 #define NO_WRITEBACK                                                                               \

@@ -23,6 +23,7 @@ static const char *const free_calls[] = {
     /* Memory, threads, time. */
     "brk",
     "madvise",
+    "memfd_create",
     "mmap",
     "mprotect",
     "mremap",

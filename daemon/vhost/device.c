@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "core/timer.h"
+#include "daemon/vhost/job.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -9,26 +10,9 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#define HEADER_SIZE sizeof(struct fuse_out_header)
-
 /* The most requests taken from one ring in one turn, so that replies and other rings get theirs. */
 enum {
     BATCH = 64
-};
-
-/* One request. It lives on its coroutine's stack. */
-struct job {
-    struct list link;
-    struct ring *ring;
-    uint64_t resets; /* the device's count when it was taken */
-    uint16_t head;
-    size_t bytes;
-    bool detached;
-    struct iovec in_copy, out_copy; /* once it is */
-    struct fs_buf header;           /* where the reply's header goes; empty if there is no room */
-    struct iovec header_segments[HEADER_SIZE];
-    struct request request;
-    struct virtq_chain chain;
 };
 
 static void interrupt(struct timer *timer)
@@ -59,136 +43,14 @@ static void publish(struct loop_task *task)
         timer_start(&ring->interrupt, loop_now() + delay);
 }
 
-static void give_back(struct ring *ring, uint16_t head, uint32_t length)
-{
-    if (head < ring->queue.size) {
-        virtq_give(&ring->queue, head, length);
-        loop_defer(&ring->publish);
-    }
-}
-
-/* Finds the job's buffers, and parts the reply's header from its body. */
-static bool map_job(struct job *job)
-{
-    struct device *device = job->ring->device;
-    struct fs_buf *out = &job->chain.out;
-
-    const char *fault = virtq_map(&job->ring->queue, job->head, &job->chain);
-    if (fault) {
-        if (!device->complained_of_request && log_within_limit(&device->complaints, device->name))
-            log_warn("%s: refused a request from the guest: %s; further ones are not logged",
-                     device->name, fault);
-        device->complained_of_request = true;
-        return false;
-    }
-    size_t header = out->size >= HEADER_SIZE ? HEADER_SIZE : 0;
-    job->header = (struct fs_buf){.iov = job->header_segments, .size = header};
-    job->header.count = fs_buf_slice(out, 0, header, job->header_segments);
-    fs_buf_narrow(out, header, header ? MIN(out->size - header, FUSE_MESSAGE_MAX) : 0);
-    return true;
-}
-
-static void move_out_of_guest(struct fs_buf *buf, struct iovec *copy)
-{
-    size_t size = MIN(buf->size, FUSE_MESSAGE_MAX);
-    *copy = (struct iovec){must_calloc(1, size), size};
-    fs_buf_get(buf, 0, copy->iov_base, size);
-    *buf = (struct fs_buf){.iov = copy, .count = size != 0, .size = size};
-}
-
-/* Returns false if the job's memory is in use just now. */
-static bool detach(struct job *job)
-{
-    if (job->detached)
-        return true;
-    if (job->chain.in.pins || job->chain.out.pins)
-        return false;
-    move_out_of_guest(&job->chain.in, &job->in_copy);
-    move_out_of_guest(&job->chain.out, &job->out_copy);
-    job->detached = true;
-    return true;
-}
-
-static void answer(struct job *job, const struct fuse_out_header *reply)
-{
-    bool fits = job->header.size && reply->len && reply->len - HEADER_SIZE <= job->chain.out.size;
-    if (fits && job->detached)
-        fs_buf_put(&job->chain.out, 0, job->out_copy.iov_base, reply->len - HEADER_SIZE);
-    if (fits)
-        fs_buf_put(&job->header, 0, reply, HEADER_SIZE);
-    give_back(job->ring, job->head, fits ? reply->len : 0);
-}
-
-static void answer_detached(struct job *job, const struct fuse_out_header *reply)
-{
-    struct ring *ring = job->ring;
-    struct device *device = ring->device;
-
-    while (!ring->live && job->resets == device->resets)
-        waitq_wait(&device->changed, "the guest to resume");
-    if (job->resets == device->resets && map_job(job))
-        answer(job, reply);
-    else if (job->resets == device->resets)
-        give_back(ring, job->head, 0);
-    free(job->in_copy.iov_base);
-    free(job->out_copy.iov_base);
-}
-
-static void serve(struct job *job)
-{
-    struct device *device = job->ring->device;
-    struct fuse_out_header reply;
-
-    job->detached = false;
-    job->resets = device->resets;
-    job->bytes = MIN(job->chain.in.size, FUSE_MESSAGE_MAX) + job->chain.out.size;
-    job->request.in = &job->chain.in;
-    job->request.out = &job->chain.out;
-    job->request.queue_size = job->ring->queue.size;
-
-    device->job_bytes += job->bytes;
-    list_append(&device->jobs, &job->link);
-    session_serve(device->session, &job->request, &reply);
-    if (job->detached)
-        answer_detached(job, &reply);
-    else
-        answer(job, &reply);
-    list_remove(&job->link);
-    device->job_bytes -= job->bytes;
-}
-
-static bool may_take(const struct ring *ring)
-{
-    return ring->live && !ring->broken && !ring->device->stopping &&
-           ring->device->job_bytes < SESSION_REQUEST_BYTES_MAX;
-}
-
-/* The ring may have stopped, or the guest moved its index, since the poller looked. */
-static void take_request(void *arg)
-{
-    struct ring *ring = arg;
-    struct device *device = ring->device;
-    struct job job;
-
-    ring->claimed--;
-    if (may_take(ring) && virtq_waiting(&ring->queue) > 0) {
-        ring->used = true;
-        pacer_note_request(&ring->pacer, loop_now());
-        job.ring = ring;
-        job.head = virtq_take(&ring->queue);
-        if (map_job(&job))
-            serve(&job);
-        else
-            give_back(ring, job.head, 0);
-    }
-    if (!--device->job_count)
-        waitq_wake_all(&device->changed);
-}
-
 static bool poll_ring(struct ring *ring)
 {
     struct device *device = ring->device;
-    if (!may_take(ring))
+    if (!ring_is_served(ring))
+        return false;
+    if (device->flight.waiting_count && jobs_resume(ring))
+        return true;
+    if (!ring_may_take(ring))
         return false;
 
     int waiting = virtq_waiting(&ring->queue);
@@ -197,13 +59,15 @@ static bool poll_ring(struct ring *ring)
             log_warn(
                 "%s: the guest corrupted queue %d, which stays stopped until the guest is reset",
                 device->name, (int)(ring - device->rings));
-        ring->broken = ring->used = true;
+        ring->broken = true;
+        ring->record->used = true;
     }
     unsigned before = ring->claimed;
-    while ((int)ring->claimed < MIN(waiting, BATCH) && device->job_count < SESSION_REQUESTS_MAX) {
+    while ((int)ring->claimed < MIN(waiting, BATCH) &&
+           device->job_count + device->flight.waiting_count < SESSION_REQUESTS_MAX) {
         ring->claimed++;
         device->job_count++;
-        coro_spawn(take_request, ring);
+        coro_spawn(job_take, ring);
     }
     return ring->claimed != before;
 }
@@ -256,7 +120,7 @@ static void kicked(struct loop_op *op, int result, unsigned flags)
     bool sound = result > 0 && !(result & (POLLERR | POLLHUP | POLLNVAL));
 
     /* A guest whose memory is private to QEMU kicks, but what we see of it never changes. */
-    if (sound && running && !ring->used && virtq_waiting(&ring->queue) == 0)
+    if (sound && running && !ring->record->used && virtq_waiting(&ring->queue) == 0)
         timer_start(&device->memory_doubt, loop_now() + DEVICE_MEMORY_PATIENCE);
     if (flags & IORING_CQE_F_MORE)
         return;
@@ -271,7 +135,7 @@ static void complain_of_memory(struct timer *timer)
 {
     struct device *device = container_of(timer, struct device, memory_doubt);
     for (size_t i = 0; i < ARRAY_LEN(device->rings); i++) {
-        if (device->rings[i].used)
+        if (device->rings[i].record->used)
             return;
     }
     if (!device->complained_of_memory)
@@ -281,7 +145,25 @@ static void complain_of_memory(struct timer *timer)
     device->complained_of_memory = true;
 }
 
-void device_init(struct device *device, const char *name, struct session *session)
+static void read_indices(struct device *device)
+{
+    for (struct ring *ring = device->rings; ring < device->rings + DEVICE_RINGS_MAX; ring++) {
+        ring->queue.next_available = ring->record->next_available;
+        ring->queue.next_used = ring->record->next_used;
+        /* The last replies may not have been published. */
+        ring->queue.published = ring->queue.next_used - (ring->record->used != 0);
+    }
+}
+
+void device_inherit(struct device *device)
+{
+    flight_inherit(&device->flight);
+    read_indices(device);
+    jobs_judge(device, false);
+}
+
+void device_init(struct device *device, const char *name, struct session *session,
+                 struct vault *vault, bool after_fault)
 {
     *device = (struct device){
         .name = name,
@@ -291,13 +173,17 @@ void device_init(struct device *device, const char *name, struct session *sessio
     };
     list_init(&device->live_rings);
     list_init(&device->jobs);
+    flight_open(&device->flight, vault);
     for (struct ring *ring = device->rings; ring < device->rings + DEVICE_RINGS_MAX; ring++) {
         ring->device = device;
+        ring->record = &device->flight.records->rings[ring - device->rings];
         ring->queue.memory = &device->memory;
         ring->kick.done = kicked;
         ring->interrupt.fire = interrupt;
         loop_task_init(&ring->publish, publish);
     }
+    read_indices(device);
+    jobs_judge(device, after_fault);
     loop_add_poller(&device->poller);
 }
 
@@ -306,14 +192,23 @@ void device_destroy(struct device *device)
     while (device->job_count)
         waitq_wait(&device->changed, "requests to end");
     loop_remove_poller(&device->poller);
+    flight_close(&device->flight);
 }
 
-static bool detach_all(struct device *device)
+bool device_pause(struct device *device, uint64_t deadline)
 {
-    bool all = true;
-    list_for_each (struct job, job, &device->jobs, link)
-        all &= detach(job);
-    return all;
+    device->pausing = true;
+    session_pause(device->session, true);
+    waitq_wake_all(&device->changed);
+    while (device->job_count && waitq_wait_until(&device->changed, deadline, "requests to end"))
+        continue;
+    return !device->job_count;
+}
+
+void device_unpause(struct device *device)
+{
+    device->pausing = false;
+    session_pause(device->session, false);
 }
 
 void device_stop(struct device *device)
@@ -323,7 +218,7 @@ void device_stop(struct device *device)
         if (ring->watching)
             loop_cancel(&ring->kick);
     }
-    while (!detach_all(device))
+    while (!jobs_detach(device))
         coro_sleep(100 * MICROSECOND, "local I/O to guest memory");
 
     for (struct ring *ring; (ring = list_pop(&device->live_rings, struct ring, link));) {
@@ -331,6 +226,8 @@ void device_stop(struct device *device)
         publish(&ring->publish);
         interrupt(&ring->interrupt);
         virtq_want_kicks(&ring->queue, true);
+        /* QEMU reads the log for the last time once the rings have stopped. */
+        virtq_log_used(&ring->queue, &device->log);
         ring->live = false;
     }
     for (size_t i = 0; i < ARRAY_LEN(device->rings); i++) {
@@ -340,14 +237,16 @@ void device_stop(struct device *device)
     device->stopping = false;
 }
 
-static void reset(struct device *device)
+void device_reset(struct device *device)
 {
+    session_reset(device->session);
+    flight_drop_all(&device->flight);
+    device->suspects = 0;
     device->resets++;
     device->complained_of_request = false;
     for (struct ring *ring = device->rings; ring < device->rings + DEVICE_RINGS_MAX; ring++)
-        ring->used = ring->broken = false;
+        ring->broken = false;
     waitq_wake_all(&device->changed);
-    session_reset(device->session);
 }
 
 void device_unplug(struct device *device)
@@ -357,10 +256,10 @@ void device_unplug(struct device *device)
     timer_stop(&device->memory_doubt);
     device->complained_of_memory = false;
     device->memory.count = 0;
-    reset(device);
+    device_reset(device);
     for (struct ring *ring = device->rings; ring < device->rings + DEVICE_RINGS_MAX; ring++) {
-        ring->base = 0;
-        ring->rebased = true;
+        ring->record->base = 0;
+        ring->record->rebased = true;
     }
 }
 
@@ -371,13 +270,15 @@ void device_unplug(struct device *device)
 static void rebase(struct device *device, struct ring *ring)
 {
     struct virtq *queue = &ring->queue;
+    struct ring_record *record = ring->record;
     uint16_t used = virtq_used_index(queue);
 
-    if (ring->used && (ring->base != queue->next_available || used != queue->next_used))
-        reset(device);
-    queue->next_available = ring->base;
+    if (record->used && (record->base != queue->next_available || used != queue->next_used))
+        device_reset(device);
+    queue->next_available = record->base;
     queue->next_used = queue->published = used;
-    ring->rebased = false;
+    flight_set_ring(&device->flight, (unsigned)(ring - device->rings), record->base, used);
+    record->rebased = false;
     ring->broken = false; /* if it broke before its first request, no index shows a reset */
 }
 
@@ -393,7 +294,7 @@ bool device_start_ring(struct device *device, struct ring *ring)
 
     if (!virtq_valid(&ring->queue))
         return false;
-    if (ring->rebased)
+    if (ring->record->rebased)
         rebase(device, ring);
     make_nonblocking(ring->call_fd);
     make_nonblocking(ring->kick_fd);
@@ -401,7 +302,8 @@ bool device_start_ring(struct device *device, struct ring *ring)
     watch_kicks(ring);
 
     /* An interrupt may have gone to a descriptor that QEMU was just replacing. */
-    if (ring->used && ring->call_fd >= 0)
+    virtq_publish(&ring->queue);
+    if (ring->record->used && ring->call_fd >= 0)
         eventfd_write(ring->call_fd, 1);
     ring->live = true;
     list_append(&device->live_rings, &ring->link);

@@ -6,6 +6,9 @@
  * data of each request in progress out of guest memory. Such a request goes on, and when it is done
  * it waits: if its ring comes back where it was, the reply is copied in; if the guest was reset,
  * the reply is dropped.
+ *
+ * Each request is on record from when it is taken until it is given back (flight.h), so that the
+ * next process, here or on another host, can serve it again.
  */
 #pragma once
 
@@ -13,12 +16,10 @@
 #include "core/loop.h"
 #include "core/sync.h"
 #include "core/timer.h"
-#include "daemon/fuse/session.h"
+#include "daemon/vhost/flight.h"
 #include "daemon/vhost/pacer.h"
 #include "proto/virtq.h"
 
-#define DEVICE_REQUEST_QUEUES_MAX 64
-#define DEVICE_RINGS_MAX (1 + DEVICE_REQUEST_QUEUES_MAX) /* the first is for FORGET */
 #define DEVICE_MEMORY_PATIENCE SECOND
 
 struct device;
@@ -30,9 +31,7 @@ struct ring {
     struct list link;     /* among the live ones */
     bool live;            /* its memory is there */
     bool broken;          /* until a reset */
-    bool used;            /* a request has been taken since the last reset */
-    bool rebased;         /* `base` awaits the next start */
-    uint16_t base;
+    struct ring_record *record;
     unsigned claimed; /* coroutines that are about to take a request */
     bool watching;    /* for kicks */
     struct loop_op kick;
@@ -49,6 +48,10 @@ struct device {
     struct list live_rings;
     struct loop_poller poller;
     bool stopping;
+    bool pausing; /* it takes no request, and puts off those that wait for anything but the NAS */
+    struct dirty_log log;
+    struct flight flight;
+    unsigned suspects; /* while there are any, no other request is taken */
     uint64_t resets;
 
     struct list jobs;
@@ -61,7 +64,19 @@ struct device {
     struct log_limit complaints; /* a guest can reset its device, and offend again */
 };
 
-void device_init(struct device *device, const char *name, struct session *session);
+/* `after_fault`: the last process died of something that one of its requests may have caused. */
+void device_init(struct device *device, const char *name, struct session *session,
+                 struct vault *vault, bool after_fault);
+
+/* The vault has been filled from another daemon's. No request is running. */
+void device_inherit(struct device *device);
+
+/* Returns false if requests are still running at `deadline`. It pauses until device_unpause. */
+YIELDS bool device_pause(struct device *device, uint64_t deadline);
+void device_unpause(struct device *device);
+
+/* The guest has been reset: drops the replies to its requests, and ends its mount. */
+void device_reset(struct device *device);
 
 /* Waits for its requests to end. It has been unplugged. */
 YIELDS void device_destroy(struct device *device);

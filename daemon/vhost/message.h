@@ -18,6 +18,17 @@ struct message {
  */
 YIELDS int message_receive(int socket, struct message *message);
 
+/*
+ * The same, but it stays in the socket until message_finish. So if the process dies, the next one
+ * deals with it. message_rewind comes first, once for each process and socket. A message that has
+ * no descriptors may show those of a later one.
+ */
+void message_rewind(int socket);
+YIELDS int message_peek(int socket, struct message *message);
+
+/* Takes `message` out of the socket and sends `reply`, unless that is NULL: both, or neither. */
+YIELDS int message_finish(int socket, const struct message *message, const struct message *reply);
+
 /* Never waits: a peer that leaves messages unread is broken. */
 int message_send(int socket, const struct message *message);
 

@@ -195,7 +195,6 @@ MALFORMED = {
     "short payload": (message(SET_FEATURES, bytes(4)), 0),
     "features that were not offered": (message(SET_FEATURES, b"\xff" * 8), 0),
     "protocol features that were not offered": (message(SET_PROTOCOL_FEATURES, b"\xff" * 8), 0),
-    "needless descriptor": (message(GET_FEATURES), 1),
     "too many descriptors": (regions((0, MIB, 0, 0)), 20),
     "no regions": (regions(), 0),
     "too many regions": (regions((0, MIB, 0, 0), count=2**32 - 1), 1),

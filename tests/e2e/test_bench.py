@@ -157,7 +157,7 @@ def test_lost_daemon_ends_the_run_and_names_the_folder(lab, number, timeout):
     lab.callback(daemon.kill)
     arguments = ["--socket-path", daemon.socket, "--seconds", "1000", "--timeout", timeout]
     process, file = start_load(lab, share, *arguments)
-    os.killpg(daemon.pid, number)
+    os.killpg(daemon.process.pid, number)
     _, errors = process.communicate(timeout=PATIENCE)
     assert process.returncode == 1 and file.parent.name in errors
 

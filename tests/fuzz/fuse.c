@@ -257,7 +257,7 @@ static void play(void *arg)
     struct fs *fs = strict_fs_new(&run->mood);
     struct error error;
 
-    run->session = session_new(&options);
+    run->session = session_new(&options, NULL);
     if (session_attach(run->session, fs, &error) < 0)
         abort();
     mount_share(run);

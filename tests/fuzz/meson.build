@@ -5,6 +5,8 @@ fuzz_targets += {'source': [stack]}
 
 fuzz_targets += {'virtq': [proto]}
 
+fuzz_targets += {'state': [proto]}
+
 fuzz_targets += {'capture': [trace_tools], 'trace': [replay]}
 
 fuzz_targets += {'fuse': [session, declare_dependency(sources: 'strict_fs.c',

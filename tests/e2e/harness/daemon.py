@@ -1,11 +1,14 @@
 """A running pvnfsd."""
 
 import json
+import os
 import re
+import select
+import signal
 import subprocess
 from pathlib import Path
 
-from .programs import PVNFSD, pvnfs, terminate, wait_until
+from .programs import PATIENCE, PVNFSD, pvnfs, terminate, wait_until
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|runtime error:")
 
@@ -25,7 +28,16 @@ class Daemon:
         with self.log_path.open("wb") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             self.process = subprocess.Popen(command, **(streams | popen_options))
-        self.pid = self.process.pid
+        self.crashes = 0
+
+    def _children(self) -> list[int]:
+        pid = self.process.pid
+        return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+    @property
+    def pid(self) -> int:
+        """Of the serving process. `process` is its supervisor."""
+        return wait_until(self._children, "a serving process")[0]
 
     def wait_until_ready(self):
         wait_until(lambda: self.socket.exists() or self.process.poll() is not None, "the socket")
@@ -35,8 +47,24 @@ class Daemon:
         return self.log_path.read_text(errors="replace")
 
     def kill(self):
+        """Ends the supervisor, and the serving process with it."""
+        alive = self.process.poll() is None
+        children = [os.pidfd_open(pid) for pid in self._children()] if alive else []
         self.process.kill()
         self.process.wait()
+        for child in children:
+            assert select.select([child], [], [], PATIENCE)[0], "the serving process lives on"
+            os.close(child)
+
+    def crash(self, number=signal.SIGKILL):
+        """Ends the serving process, and returns as soon as another has been forked."""
+        pid = self.pid
+        self.crashes += 1
+        os.kill(pid, number)
+        wait_until(lambda: self.pid != pid, "another serving process")
+
+    def restart(self, *options: str, status=0) -> subprocess.CompletedProcess:
+        return pvnfs("restart", "--control", self.control, *options, status=status)
 
     def stop(self):
         """Asserts a clean exit, unless the test has already waited for the process itself."""
@@ -44,6 +72,7 @@ class Daemon:
             status = terminate(self.process)
             assert status == 0, f"pvnfsd exited with {status}:\n{self.log()}"
         assert not SANITIZER_REPORT.search(self.log()), self.log()
+        assert self.log().count("the serving process died") <= self.crashes, self.log()
 
     def descriptors(self) -> int:
         return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))

@@ -31,7 +31,7 @@ done
 class Guest:
     """Mounts the daemons' sockets at /mnt, /mnt2 and so on. `options` are those of `pvnfs run`."""
 
-    def __init__(self, directory: Path, sockets: list[Path], *options: str):
+    def __init__(self, directory: Path, sockets: list[Path], *options: str, env=None):
         self.qmp_path = directory / "qmp.sock"
         self.unread = b""
         command = [PVNFS, "run", *options]
@@ -41,7 +41,7 @@ class Guest:
             command += ["--qemu-arg", word]
         command += ["--", "bash", "-c", AGENT]
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=env
         )
 
     def wait_until_ready(self):

@@ -28,6 +28,10 @@ class FaultyShare:
 
 
 class Lab(ExitStack):
+    def __init__(self, show_logs=True):
+        super().__init__()
+        self.show_logs = show_logs
+
     def directory(self) -> Path:
         """A new directory on tmpfs, with a path short enough for sockets."""
         name = self.enter_context(tempfile.TemporaryDirectory(prefix="pvnfs-", dir="/dev/shm"))
@@ -60,7 +64,8 @@ class Lab(ExitStack):
         return Source(kind, server.url(kind.removeprefix("nfs")), server.directory, server)
 
     def _keep(self, program, ready=True):
-        self.callback(lambda: print(program.log(), end=""))
+        if self.show_logs:
+            self.callback(lambda: print(program.log(), end=""))
         self.callback(program.stop)
         if ready:
             program.wait_until_ready()

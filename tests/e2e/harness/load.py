@@ -168,10 +168,16 @@ class Lane:
 class VerifyingLoad:
     """Needs `--cache never`, with which no open is asked to try again."""
 
-    def __init__(self, fs: VirtioFs, directory: Path, seed: int):
+    @staticmethod
+    def prepare(directory: Path):
         directory.chmod(0o777)
         (directory / "shared").write_bytes(bytes(LANES * STRIPE))
         (directory / "shared").chmod(0o666)
+
+    def __init__(self, fs: VirtioFs, directory: Path | None, seed: int):
+        """Without a directory, the share has been prepared, and compare() needs one set."""
+        if directory:
+            self.prepare(directory)
         self.fs, self.directory = fs, directory
         shared = fs.lookup(ROOT, "shared").node
         self.lanes = [Lane(fs, number, seed, shared) for number in range(LANES)]

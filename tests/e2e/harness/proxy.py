@@ -35,6 +35,7 @@ class Trap:
     status: int = 0
     times: int = 1
     meanwhile: Callable[[], object] | None = None
+    before_cut: Callable[[], object] | None = None
     sprung: threading.Event = field(default_factory=threading.Event)
 
     def wait(self):
@@ -95,6 +96,8 @@ class Link:
             self.client.sendall(data)
 
     def _spring(self, trap: Trap):
+        if trap.before_cut:
+            trap.before_cut()
         self.cut()
         if trap.meanwhile:
             trap.meanwhile()

@@ -35,7 +35,7 @@ static void start(struct nodes *nodes, uint32_t limit)
 {
     references = 0;
     struct fs_entry root = entry_for(0);
-    assert_int_equal(nodes_init(nodes, &counting, &root, limit), 0);
+    assert_int_equal(nodes_init(nodes, &counting, &root, limit, NULL), 0);
 }
 
 static void nodes_follow_a_model_as_the_table_grows_and_shrinks(void **state)
@@ -89,11 +89,11 @@ static void a_path_ends_even_if_its_parents_loop(void **state)
 
     start(&nodes, 10);
     struct node *a = look_up(&nodes, 1), *b = look_up(&nodes, 2);
-    node_label(a, look_up(&nodes, 0), "a");
-    node_label(b, a, "b");
+    nodes_label(&nodes, a, look_up(&nodes, 0), "a");
+    nodes_label(&nodes, b, a, "b");
     AUTO_FREE char *path = nodes_path(&nodes, b);
     assert_string_equal(path, "/a/b");
-    node_label(a, b, "a");
+    nodes_label(&nodes, a, b, "a");
     AUTO_FREE char *looped = nodes_path(&nodes, b);
     assert_memory_equal(looped, ".../", 4);
     nodes_destroy(&nodes);
