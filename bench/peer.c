@@ -37,6 +37,17 @@ static pid_t parent_of(pid_t pid)
     return (pid_t)parent;
 }
 
+static bool is_pvnfsd(pid_t pid)
+{
+    FILE *file = open_proc(pid, "comm");
+    char name[32] = "";
+
+    bool is = file && fgets(name, sizeof(name), file) && !strcmp(name, "pvnfsd\n");
+    if (file)
+        fclose(file);
+    return is;
+}
+
 static bool descends_from(pid_t pid, pid_t ancestor)
 {
     while (pid && pid != ancestor)
@@ -91,6 +102,8 @@ struct peer_usage peer_measure(pid_t pid)
     DIR *processes = pid ? opendir("/proc") : NULL;
     if (!processes)
         return usage;
+    if (is_pvnfsd(parent_of(pid))) /* its supervisor */
+        pid = parent_of(pid);
 
     for (const struct dirent *entry; (entry = readdir(processes));) {
         uint64_t other;

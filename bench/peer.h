@@ -1,4 +1,4 @@
-/* What the process behind a socket uses, together with its descendants. */
+/* What the process behind a socket uses, together with its supervisor and its descendants. */
 #pragma once
 
 #include "core/util.h"
