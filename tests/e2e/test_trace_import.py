@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import struct
 from dataclasses import replace
 
 import pytest
@@ -222,6 +223,47 @@ def test_a_short_snapshot_length(sample):
     sample.capture.write_bytes(pcap(snapped(sample.packets, 64)))
     result = pvnfs("trace", "import", sample.capture, "-o", sample.path, status=1)
     assert "snapshot length" in result.stderr
+
+
+@pytest.mark.parametrize("service", ["krb5", "krb5i", "krb5p"])
+def test_kerberos(sample, service):
+    """The messages as RPCSEC_GSS lays them out, with made-up checksums."""
+    number = ["krb5", "krb5i", "krb5p"].index(service) + 1
+    checksum = struct.pack(">I", 28) + bytes(28)
+
+    def wrap(message):
+        data = message.data
+        if message.is_call:
+            body = data[40 + struct.unpack_from(">I", data, 28)[0] :]
+            head = data[:24] + struct.pack(">9I", 6, 24, 1, 0, 9, number, 4, 1, 6) + checksum
+        else:
+            head, body = data[:12] + struct.pack(">I", 6) + checksum + bytes(4), data[24:]
+        if service != "krb5":
+            body = struct.pack(">II", 4 + len(body), 9) + body + checksum
+        return replace(message, data=head + body)
+
+    data = pcap(Wire().packets([wrap(message) for message in sample.messages]))
+    if service == "krb5p":
+        sample.capture.write_bytes(data)
+        result = pvnfs("trace", "import", sample.capture, "-o", sample.path, status=1)
+        assert "encrypted with krb5p" in result.stderr
+    else:
+        assert sample.load(data) == {}
+        assert sample.essence() == sample.records
+
+
+def test_attributes_after_a_clone_are_not_the_sources(samples):
+    def words(*numbers):
+        return struct.pack(f">{len(numbers)}I", *numbers)
+
+    call = words(1, 0, 2, 100003, 4, 1, 0, 0, 0, 0, 0, 2, 5, 22, 4, 111, 32, 22, 4, 222)
+    call += words(71, *[0] * 13, 4096, 9, 1, 1 << 4)
+    reply = words(1, 1, 0, 0, 0, 0, 0, 0, 5, 22, 0, 32, 0, 22, 0, 71, 0, 9, 0, 1, 1 << 4, 8, 0, 777)
+    sample, messages = samples["3"], [(0, True, call), (1000, False, reply)]
+    assert sample.load(pcap(Wire().packets([capture.Message(*m) for m in messages]))) == {}
+    source, _, target, clone, getattr_ = records(sample.path)[:5]
+    assert (clone.object, clone.other, clone.count) == (source.object, target.object, 4096)
+    assert (clone.file_size, getattr_.file_size, getattr_.object) == (0, 777, target.object)
 
 
 def test_other_traffic_is_passed_over(sample):

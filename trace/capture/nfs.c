@@ -207,6 +207,12 @@ static int importance(const struct trace_event *event)
     return event->op == TRACE_GETATTR ? 3 : action == ACTION_GETATTR ? 4 : 5;
 }
 
+/* Whether a GETATTR after it describes its `found`, or else its `object`. */
+static bool ends_on_own_object(const struct trace_event *event)
+{
+    return !event->other && event->op != TRACE_REMOVE && event->op != TRACE_LOOKUPP;
+}
+
 /* A request is sent for its most important operations, which take over the attributes. */
 static void find_riders(struct nfs_exchange *exchange)
 {
@@ -219,7 +225,7 @@ static void find_riders(struct nfs_exchange *exchange)
         const struct trace_event *attributes = follower(exchange, i, TRACE_GETATTR);
         if (importance(event) < highest) {
             event->flags |= TRACE_RIDER;
-        } else if (attributes && event->op != TRACE_LOOKUPP) {
+        } else if (attributes && ends_on_own_object(event)) {
             event->flags |= attributes->flags & TRACE_HAS_SIZE;
             event->file_size = attributes->file_size;
             event->mode = attributes->mode & S_IFMT ? attributes->mode : event->mode;
