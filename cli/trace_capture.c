@@ -10,6 +10,7 @@
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define LOSS(member, text)                                                                         \
     {                                                                                              \
@@ -35,6 +36,14 @@ static const struct {
     LOSS(crowded_calls, "calls from clients beyond the first 65536"),
 };
 
+/* A capture may be mapped into memory. */
+static void lost_capture(int number)
+{
+    static const char text[] = "pvnfs: the capture shrank, or its disk failed, while it was read\n";
+    (void)!write(STDERR_FILENO, text, sizeof(text) - 1);
+    _exit(EXIT_FAILURE);
+}
+
 static FILE *open_capture(const char *path)
 {
     static char buffer[256 * KIB];
@@ -44,6 +53,7 @@ static FILE *open_capture(const char *path)
         log_error("cannot read %s: %s", path, strerror(errno));
         return NULL;
     }
+    signal(SIGBUS, lost_capture);
     setvbuf(stream, buffer, _IOFBF, sizeof(buffer));
     __fsetlocking(stream, FSETLOCKING_BYCALLER);
     return stream;

@@ -7,7 +7,8 @@ trace_tools_deps = [trace, proto, jansson, dependency('libpcap'), dependency('li
 trace_tools_lib = static_library('trace-tools',
   'anonymize.c', 'clients.c', 'lru.c', 'map.c', 'numbers.c', 'reader.c', 'sharing.c', 'summary.c',
   'verdict.c', 'writer.c',
-  'capture/capture.c', 'capture/fragments.c', 'capture/nfs.c', 'capture/nfs_shapes.c',
+  'capture/capture.c', 'capture/fragments.c', 'capture/mapped.c', 'capture/nfs.c',
+  'capture/nfs_shapes.c',
   'capture/packet.c', 'capture/rpc.c', 'capture/shape.c', 'capture/stream.c', 'capture/tcp.c',
   dependencies: trace_tools_deps)
 trace_tools = declare_dependency(link_with: trace_tools_lib, dependencies: trace_tools_deps)

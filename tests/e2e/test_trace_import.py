@@ -285,6 +285,17 @@ def test_a_file_that_is_cut_short(sample, container):
     assert b"ends in the middle of packet 500" in piped.stderr
 
 
+def test_a_mapped_file_reads_as_a_pipe_does(sample):
+    """It is longer than one window, and libpcap must take over at a packet that is too long."""
+    packets = [p for n in range(8) for p in Wire(client_port=n + 1).packets(sample.messages)]
+    packets[-50] = replace(packets[-50], data=packets[-50].data + bytes(9))
+    data = pcap(packets, order=">", nanoseconds=False)
+    assert len(data) > 6 << 20 and sample.load(data) == {}
+    mapped = sample.path.read_bytes()
+    pvnfs("trace", "import", "-", "-o", sample.path, input=data, text=False)
+    assert sample.path.read_bytes() == mapped and mix(sample.path)["write"] == 8 * 30
+
+
 def test_damage_fails_but_keeps_what_came_before(sample):
     sample.load(pcap(sample.packets[:500]) + b"\xff" * 5000, status=1)
     assert sample.report["packets"] == 500 and mix(sample.path)["write"] > 10

@@ -8,7 +8,7 @@
 #include "trace/codec.h"
 
 #include <assert.h>
-#include <stdlib.h>
+#include <sys/mman.h>
 
 #define FRAME_MAX 1200
 
@@ -103,16 +103,13 @@ static void check_event(struct capture_sink *sink, const struct trace_event *eve
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO_FREE char *bytes = NULL;
-    size_t length;
-    FILE *file = open_memstream(&bytes, &length);
+    FILE *file = fdopen(memfd_create("capture", 0), "w+b");
     struct capture capture;
     struct error error = {""};
 
     build(file, &(struct fuzz_input){data, size});
-    fclose(file);
-    if (capture_read(fmemopen(bytes, length, "rb"), "input", &(struct capture_sink){check_event},
-                     &capture, &error) < 0)
+    rewind(file);
+    if (capture_read(file, "input", &(struct capture_sink){check_event}, &capture, &error) < 0)
         assert(error.text[0]);
     else
         assert(capture.client_count && capture.counts.calls);

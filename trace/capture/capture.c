@@ -1,16 +1,17 @@
 #include "trace/capture/capture.h"
 
 #include "trace/capture/fragments.h"
+#include "trace/capture/mapped.h"
 #include "trace/capture/tcp.h"
 #include "trace/codec.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pcap/pcap.h>
 #include <stdlib.h>
 
 struct import {
     struct capture *capture;
+    struct capture_sink *sink;
     struct rpc *rpc;
     struct tcp *tcp;
     struct fragments *fragments;
@@ -45,8 +46,16 @@ static bool take_datagram(void *arg, struct packet *packet)
     return rpc_take(import->rpc, &message) == RPC_NFS;
 }
 
-static void take_frame(struct import *import, uint64_t time, struct span frame)
+static void take_frame(void *arg, uint64_t wall_time, struct span frame)
 {
+    struct import *import = arg;
+
+    if (!import->capture->counts.packets++) {
+        import->began = wall_time;
+        if (import->sink->begin)
+            import->sink->begin(import->sink, wall_time);
+    }
+    uint64_t time = MIN(wall_time - MIN(wall_time, import->began), TRACE_TIME_MAX);
     struct packet packet = {.time = time};
 
     import->capture->counts.cut_packets += frame.captured < frame.length;
@@ -60,23 +69,17 @@ static void take_frame(struct import *import, uint64_t time, struct span frame)
         take_datagram(import, &packet);
 }
 
-static void take_frames(struct import *import, pcap_t *pcap, struct capture_sink *sink)
+static void take_frames(struct import *import, pcap_t *pcap)
 {
     struct capture *capture = import->capture;
     struct pcap_pkthdr *header;
     const uint8_t *bytes;
     int result;
 
-    while ((result = pcap_next_ex(pcap, &header, &bytes)) == 1) {
-        uint64_t time = (uint64_t)header->ts.tv_sec * SECOND + (uint64_t)header->ts.tv_usec;
-        if (!capture->counts.packets++) {
-            import->began = time;
-            if (sink->begin)
-                sink->begin(sink, time);
-        }
-        take_frame(import, MIN(time - MIN(time, import->began), TRACE_TIME_MAX),
+    mapped_read(pcap, take_frame, import);
+    while ((result = pcap_next_ex(pcap, &header, &bytes)) == 1)
+        take_frame(import, (uint64_t)header->ts.tv_sec * SECOND + (uint64_t)header->ts.tv_usec,
                    (struct span){bytes, MIN(header->caplen, header->len), header->len});
-    }
     if (result != PCAP_ERROR)
         return;
     if (feof(pcap_file(pcap)))
@@ -136,7 +139,7 @@ int capture_read(FILE *stream, const char *name, struct capture_sink *sink, stru
         fclose(stream);
         return result;
     }
-    struct import import = {.capture = out, .link_type = pcap_datalink(pcap)};
+    struct import import = {.capture = out, .sink = sink, .link_type = pcap_datalink(pcap)};
     if (!packet_knows_link(import.link_type)) {
         error_format(error,
                      "%s has frames of the kind '%s'; pvnfs reads Ethernet, Linux cooked, loopback "
@@ -149,7 +152,7 @@ int capture_read(FILE *stream, const char *name, struct capture_sink *sink, stru
     import.rpc = rpc_new(sink, out);
     import.tcp = tcp_new(import.rpc, &out->counts);
     import.fragments = fragments_new(take_datagram, &import, &out->counts);
-    take_frames(&import, pcap, sink);
+    take_frames(&import, pcap);
     fragments_free(import.fragments);
     tcp_free(import.tcp);
     rpc_free(import.rpc);

@@ -89,6 +89,18 @@ bool rpc_recognizes(struct rpc *rpc, const struct flow *flow, const uint8_t byte
     return is_reply(bytes) && find_call(rpc, key_of(flow, bytes));
 }
 
+bool rpc_awaits_listing(struct rpc *rpc, const struct flow *flow, const uint8_t *bytes)
+{
+    const struct call *call =
+        xdr_load_u32(bytes + 4) == RPC_REPLY ? find_call(rpc, key_of(flow, bytes)) : NULL;
+
+    for (size_t i = 0; call && i < call->exchange.count; i++) {
+        if (trace_op_action(call->events[i].op) == ACTION_READDIR)
+            return true;
+    }
+    return false;
+}
+
 static void read_caller(struct xdr_in *in, struct caller *caller)
 {
     size_t size;

@@ -24,6 +24,9 @@ struct rpc *rpc_new(struct capture_sink *sink, struct capture *capture);
 /* Whether these bytes start an NFS call, or the reply to one that is waiting. */
 bool rpc_recognizes(struct rpc *rpc, const struct flow *flow, const uint8_t bytes[RPC_PROBE]);
 
+/* Whether these 8 bytes start the reply to a call that lists a directory. */
+bool rpc_awaits_listing(struct rpc *rpc, const struct flow *flow, const uint8_t *bytes);
+
 enum rpc_verdict rpc_take(struct rpc *rpc, const struct message *message);
 
 /* Hands on the calls that got no reply. */

@@ -5,10 +5,10 @@
 #define LAST_FRAGMENT 0x80000000U
 #define FRAGMENT_MAX (TRACE_IO_MAX + 64 * KIB)
 
-/* Only a listing needs a long head. When all heads together are too large, each gets the least. */
+/* Only a listing is long without being file data. When heads take too much, each gets the least. */
 #define HEAD_LEAST (2 * KIB)
-#define HEAD_OF_CALL (16 * KIB)
-#define HEAD_OF_REPLY (MIB + 4 * KIB)
+#define SMALL_MESSAGE (8 * KIB)
+#define HEAD_OF_LISTING (MIB + 4 * KIB)
 #define HEADS_MAX (32 * MIB)
 
 static void end_message(struct streams *all, struct stream *stream, uint64_t time)
@@ -48,14 +48,23 @@ void stream_break(struct streams *all, struct stream *stream, uint64_t time)
     stream->seen_size = stream->fragment_left = 0;
 }
 
-static void keep_head(struct streams *all, struct stream *stream, const uint8_t *bytes, size_t size)
+static size_t head_limit(const struct streams *all, const struct stream *stream,
+                         const uint8_t *bytes, size_t size)
 {
     const uint8_t *start = stream->head_size >= 8 ? stream->head : NULL;
+
     if (!stream->head_size && size >= 8)
         start = bytes;
-    size_t most = all->kept > HEADS_MAX ? MAX(HEAD_LEAST, stream->head_room)
-                  : start && xdr_load_u32(start + 4) == RPC_CALL ? HEAD_OF_CALL
-                                                                 : HEAD_OF_REPLY;
+    if (all->kept > HEADS_MAX)
+        return MAX(HEAD_LEAST, stream->head_room);
+    if (!start || stream->size + stream->fragment_left <= SMALL_MESSAGE)
+        return SMALL_MESSAGE;
+    return rpc_awaits_listing(all->rpc, &stream->flow, start) ? HEAD_OF_LISTING : HEAD_LEAST;
+}
+
+static void keep_head(struct streams *all, struct stream *stream, const uint8_t *bytes, size_t size)
+{
+    size_t most = head_limit(all, stream, bytes, size);
 
     size = MIN(size, most - MIN(most, stream->head_size));
     if (!size)
