@@ -9,8 +9,6 @@ from harness.capture import COOKED, Message, Wire, pcap
 from harness.programs import PVNFS, pvnfs, run
 from harness.trace import records, trace
 
-pytestmark = pytest.mark.sanitize
-
 READ, WRITE = 6, 7
 BLOCK = 4096
 SERVICE_US = 40
@@ -108,6 +106,7 @@ def test_the_pace(capture_of, wire, steps, turnaround, verdict, evidence):
     assert evidence in "\n".join(client["evidence"])
 
 
+@pytest.mark.sanitize
 def test_hosts_and_what_their_caches_would_save(capture_of):
     nat, other = Wire(client="192.0.2.20", hop_limit=63), Wire(client="192.0.2.30")
     hyper_v = [Wire(client=f"192.0.2.4{n}", mac=f"00:15:5d:02:28:0{n}") for n in (1, 2)]
@@ -133,6 +132,7 @@ def test_hosts_and_what_their_caches_would_save(capture_of):
     assert "removed 180 of 510 reads" in text and "one\\x1b[2J" in text and "\x1b" not in text
 
 
+@pytest.mark.sanitize
 def test_the_summarys_figures(capture_of, tmp_path):
     steps = reads(range(100)) * 3 + [(WRITE, 500 + 2 * n) for n in range(100)] + reads([698] * 100)
     trace("import", capture_of((Wire(), transfers(steps))), "-o", tmp_path / "trace")

@@ -14,8 +14,6 @@ from harness.lab import Lab
 from harness.programs import pvnfs
 from harness.trace import mix, records, trace
 
-pytestmark = pytest.mark.sanitize
-
 PIECE = 20_000
 CONTENTS = b"the contents of a file " * 1000
 IPV6 = {"client": "2001:db8::10", "server": "2001:db8::1"}
@@ -100,6 +98,7 @@ def sample(samples, request):
     return samples[request.param]
 
 
+@pytest.mark.sanitize
 def test_a_whole_capture(sample, lab):
     sample.load(pcap(sample.packets))
     assert mix(sample.path) == sample.counts
@@ -153,6 +152,7 @@ def test_tshark_reads_those_framings_alike(samples, framing):
 
 
 @pytest.mark.parametrize("udp", [False, True])
+@pytest.mark.sanitize
 def test_repeated_and_reordered_packets(sample, udp):
     chance = random.Random(1)
     packets = Wire(udp=udp).packets(sample.messages)
@@ -206,6 +206,7 @@ def test_a_lost_reply_leaves_its_call_without_a_result(sample, lab):
 
 
 @pytest.mark.parametrize("segment", [1448, 7])
+@pytest.mark.sanitize
 def test_a_start_in_mid_stream(sample, lab, segment):
     first = sample.transfers(True)[27]
     packets = Wire(segment=segment).packets(sample.messages[first:])
@@ -215,6 +216,7 @@ def test_a_start_in_mid_stream(sample, lab, segment):
     assert trace("replay", sample.path, lab.directory(), "--pipeline", "4")["differences"] == []
 
 
+@pytest.mark.sanitize
 def test_a_short_snapshot_length(sample):
     assert sample.load(pcap(snapped(sample.packets, 400)))["cut_packets"] > 500
     summary = trace("summary", sample.path)
