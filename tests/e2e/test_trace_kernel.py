@@ -152,5 +152,5 @@ def test_the_kernels_server_over_ipv6_in_cooked_frames(lab):
     counts = mix(folder / "trace")
     print(sum(counts.values()), counts)
     assert counts == tshark_counts(folder / "capture")
-    assert {"read_plus", "deallocate", "setxattr", "getxattr", "removexattr"} <= set(counts)
+    assert {"read_plus", "deallocate", "setxattr", "copy", "removexattr"} <= set(counts)
     assert trace("replay", folder / "trace", lab.directory(), "--pipeline=8")["differences"] == []
