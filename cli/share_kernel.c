@@ -121,7 +121,7 @@ static int copy_both(struct virtiofs *fs, const char *directory, struct error *e
         result = copy(fs, names[i], draft, error);
         fclose(draft);
     }
-    for (size_t i = 0; i < drafts.count; i++) {
+    for (size_t i = 0; i < MIN(drafts.count, ARRAY_LEN(names)); i++) {
         AUTO_FREE char *path = must_printf("%s/%s", directory, names[i]);
         if (result == 0 && rename(drafts.at[i], path) < 0)
             result = error_set(error, -EIO, "cannot replace %s: %s", path, strerror(errno));
