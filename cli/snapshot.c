@@ -168,7 +168,7 @@ static YIELDS int rollback(struct target *target, char **words)
         return status;
     status = change(target, "rollback", words[0], false);
     if (status == 0 && job->findings)
-        log_error("%" PRIu64 " files could not be restored, and were left as they are; 'pvnfs "
+        log_error("%" PRIu64 " files could not be restored, and keep their newer contents; 'pvnfs "
                   "snapshot verify' names them",
                   job->findings);
     return status ?: job->findings ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -171,6 +171,11 @@ int claim_check(struct claim *claim, bool now)
     return claim->lost ? -EROFS : result;
 }
 
+int claim_depose_host(struct claim *claim)
+{
+    return folder_put(claim->home, hex_name(DEPOSED_PREFIX, host_id()).text, "", 0);
+}
+
 int claim_start_afresh(struct claim *claim)
 {
     if (!claim->held || !claim->deposed)

@@ -37,6 +37,8 @@ YIELDS int claim_take(struct claim *claim, struct folder *home, const char *who,
                       struct error *error);
 /* 0, or -EROFS once the right is lost. Asks the source only if the lease is over, or with `now`. */
 YIELDS int claim_check(struct claim *claim, bool now);
+/* Makes this host `deposed` from its next claim on. */
+YIELDS int claim_depose_host(struct claim *claim);
 /* Ends `deposed`, once this host is known to have kept nothing back. */
 YIELDS int claim_start_afresh(struct claim *claim);
 /* For a store that is about to go. */

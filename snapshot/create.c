@@ -54,6 +54,12 @@ int probe_store(struct snapshot_store *store, uint32_t *settings, struct error *
     if (!(backend->features & FS_LACKS_MODES) && (home->held.entry.attr.mode & (S_IRWXG | S_IRWXO)))
         return error_set(error, -EPERM,
                          "other users could read what is saved in .pvnfs; give it mode 0700");
+    uint32_t owner = home->held.entry.attr.uid;
+    if (!(backend->features & FS_LACKS_MODES) && owner != clock.entry.attr.uid)
+        return error_set(error, -EPERM,
+                         ".pvnfs belongs to user %u, who could read what is saved in it; move it "
+                         "away",
+                         owner);
     return 0;
 }
 

@@ -235,13 +235,21 @@ int drop_delta(struct live *live, uint64_t id, struct error *error)
 static YIELDS int delete_named(struct live *live, const char *name, struct error *error)
 {
     struct snapshot_info snapshot;
+    uint64_t rollback;
     int result = catalog_expect(&live->history, name, &snapshot, error);
-    result = result
-                 ?: snapshot.full ? delete_full(live, &snapshot, error)
-                                  : drop_delta(live, snapshot.id, error);
-    if (result == 0)
-        folder_remove(&live->store.home, hex_name(ROLLBACK_PREFIX, snapshot.id).text);
-    return result;
+    if (result < 0)
+        return result;
+    result = find_rollback(live, &rollback);
+    if (result < 0)
+        return error_set(error, result, "cannot read .pvnfs: %s", strerror(-result));
+    /* It may hold the only copy of files that the rollback had yet to put back. */
+    if (rollback == snapshot.id)
+        return error_set(error, -EBUSY,
+                         "a rollback to '%s' was interrupted; run it again, or start the share to "
+                         "finish it",
+                         name);
+    return snapshot.full ? delete_full(live, &snapshot, error)
+                         : drop_delta(live, snapshot.id, error);
 }
 
 int snapshot_delete(struct fs *top, const char *name, struct job *job)

@@ -339,6 +339,31 @@ static YIELDS int repair_live(struct mirror *mirror, struct step *step)
     return result ?: mirror_attrs(&step->a.held, live);
 }
 
+/* Gives a vacant name to a file that cannot be restored, since the rollback takes its newer ones.
+ */
+static YIELDS int put_back_unrestored(struct views *views, struct node *node, struct step *step)
+{
+    struct side *b = &step->b;
+    HELD(live);
+    PLAIN(copy);
+    int result = locate(views, node, &live);
+    if (result < 0 || !S_ISREG(live.entry.attr.mode))
+        return is_missing(result) ? 0 : result;
+    result = link_to(&live.entry.handle, step);
+    if (result)
+        return MIN(result, 0);
+
+    uint64_t size = live.entry.attr.size;
+    result = plain_create(&copy, b->fs, b->dir, step->name) ?: plain_resize(&copy, size);
+    result = result ?: copy_data(&live, &copy, size, false);
+    b->held = copy.held;
+    copy.held.fs = NULL;
+    result = (plain_close(&copy) ?: result) ?: mirror_attrs(&live, &b->held);
+    if (result < 0)
+        clear_name(step); /* or the next attempt would take the part for the whole */
+    return result;
+}
+
 /* Returns 1 if the name is dealt with, or 0 if it needs a copy. */
 static YIELDS int restore(struct mirror *mirror, struct step *step)
 {
@@ -359,7 +384,7 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     result = node_check(views, node, &why);
     if (result == -EIO && claim_check(&views->history->store->claim, true) == 0) {
         job_found(job, '!', step->path, why);
-        return 1;
+        return (lives && !step->b.held.fs ? put_back_unrestored(views, node, step) : 0) ?: 1;
     }
     if (result < 0 || !lives || !S_ISREG(node->facts.attr.mode))
         return result;

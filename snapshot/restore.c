@@ -38,6 +38,9 @@ static YIELDS int roll_back_named(struct live *live, const char *name, struct jo
     if (!live->clone && presence_of_others(&live->presence))
         return error_set(&job->error, -EBUSY,
                          "another share on this host is writing to the source; stop it first");
+    /* A share that crashed here may have left a write-back log, which a command cannot drain. */
+    if (!live->serves && (result = claim_depose_host(&live->store.claim)) < 0)
+        return explain(job, result, "cannot write in .pvnfs");
     result = roll_back(live, &snapshot, job);
     if (result == 0)
         return 0;

@@ -225,7 +225,8 @@ static YIELDS int check_may_replay(struct log *log, const struct cache_source *s
         return refuse(log, "so serve it once without --readonly", error);
     int result = fs_check_writer(log->cache->layer.next);
     if (result == -EROFS)
-        return refuse(log, "and never will, since another daemon has taken it over", error);
+        return refuse(
+            log, "and never will: another daemon has taken it over, or it was rolled back", error);
     return result ? error_set(error, result, "cannot tell whether it may still write: %s",
                               strerror(-result))
                   : 0;

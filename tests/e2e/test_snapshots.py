@@ -253,6 +253,16 @@ def test_saved_data_is_no_more_readable(lab):
     assert read_file(fs, ".snapshots/s/secret") == b"old"
 
 
+def test_a_store_that_another_user_made_is_refused(lab):
+    source = lab.source("local")
+    store = source.directory / ".pvnfs"
+    store.mkdir(0o700)
+    (store / "stray").touch()  # an empty store is removed and made again
+    os.chown(store, 1000, 1000)
+    for options in ([], ["--full"]):
+        assert "belongs to user 1000" in Target(source).refusal("create", "s", *options)
+
+
 def test_a_source_that_squashes_root_is_refused(lab):
     source = lab.source("nfs4.2", "--root-squash")
     source.directory.chmod(0o777)
@@ -325,6 +335,64 @@ def test_a_writer_that_was_replaced_never_replays_its_log(lab, taken_over):
     assert read_file(fs, ".snapshots/s/f") == b"old"
     fs.close_file(fs.open_path("f"))
     assert not list(source.directory.glob(".pvnfs/deposed-*"))
+
+
+def test_a_log_left_by_a_crash_is_not_replayed_over_a_rollback(lab):
+    source = lab.source("nfs3")
+    (source.directory / "f").write_bytes(b"old")
+    options = cache_options(lab, "64M", "--cache-mode", "write-back")
+    Target(source).snapshot("create", "s")
+    daemon = lab.daemon(source, *options)
+    fs = lab.virtiofs(daemon)
+    file = fs.open_path("f")
+    source.server.freeze()
+    fs.write(file, b"new")
+    fs.fsync(file)
+    crash(daemon, fs)
+    source.server.thaw()
+
+    Target(source).snapshot("create", "in-case")
+    Target(source).snapshot("rollback", "s", "--yes")
+    refused = lab.daemon(source, *options, ready=False)
+    wait_until(lambda: "rolled back" in refused.log() or "replaying" in refused.log(), "its start")
+    refused.kill()
+    assert "replaying" not in refused.log()
+    fs = lab.virtiofs(lab.daemon(source, *options, "--cache-discard-log", "default"))
+    assert read_file(fs, "f") == b"old"
+
+
+@pytest.mark.parametrize("kind", ["smb", "local"])
+def test_rollback_keeps_a_moved_file_that_it_cannot_restore(lab, kind):
+    source = lab.source(kind)
+    (source.directory / "data").mkdir()
+    (source.directory / "data/f").write_text("old")
+    mount, share = mounted(lab, source)
+    share.snapshot("create", "s")
+    time.sleep(0.1)  # for the server's clock to tick
+    overwrite(source.directory / "data/f", b"new")
+    (mount.path / "data").rename(mount.path / "moved")
+    mount.stop()
+
+    assert "1 files could not be restored" in Target(source).refusal("rollback", "s", "--yes")
+    Target(source).snapshot("delete", "s", "--yes")
+    assert os.listdir(source.directory) == ["data"]
+    assert (source.directory / "data/f").read_text() == "new"
+
+
+def test_an_interrupted_rollback_keeps_its_snapshot(lab):
+    source = lab.source("local")
+    (source.directory / "f").write_text("old")
+    idle = Target(source)
+    idle.snapshot("create", "s", "--full")
+    [copy] = (source.directory / ".pvnfs/full").iterdir()
+    (source.directory / f".pvnfs/rollback-{copy.name[:16]}").touch()
+    (source.directory / "f").unlink()
+
+    assert "rollback" in idle.refusal("delete", "s", "--yes")
+    assert "rollback" in idle.refusal("prune", "--keep", "0", "--yes")
+    idle.snapshot("rollback", "s", "--yes")
+    idle.snapshot("delete", "s", "--yes")
+    assert (source.directory / "f").read_text() == "old"
 
 
 def test_rollback_through_a_daemon_with_a_relative_source(lab):
