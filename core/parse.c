@@ -28,11 +28,23 @@ bool parse_size(const char *text, uint64_t *out)
     if (!rest)
         return false;
 
+    /* Three places could be a separator of thousands. */
+    uint64_t hundredths = 0;
+    bool has_fraction = *rest == '.' && isdigit((unsigned char)rest[1]);
+    rest += has_fraction;
+    for (uint64_t place = 10; place && isdigit((unsigned char)*rest); place /= 10)
+        hundredths += place * (uint64_t)(*rest++ - '0');
+    rest += *rest == ' ' && rest[1];
+
     const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
     if (unit) {
-        if (__builtin_mul_overflow(*out, 1ULL << (10 * (unit - units + 1)), out))
+        uint64_t scale = 1ULL << (10 * (unit - units + 1));
+        if (__builtin_mul_overflow(*out, scale, out))
             return false;
+        *out += scale * hundredths / 100;
         rest++;
+    } else if (has_fraction) {
+        return false;
     }
     return !*rest || !strcasecmp(rest, "B") || (unit && !strcasecmp(rest, "iB"));
 }

@@ -146,13 +146,17 @@ static const char *read_cache(const char *text, void *field)
 {
     int found = find_word(text, (const char *[]){"auto", "always", "never", NULL});
     *(enum guest_cache *)field = (enum guest_cache)MAX(found, 0);
-    return found < 0 ? "auto, always or never" : NULL;
+    return found < 0 ? "auto, always or never for the guest's caching; the host's is cache-mode"
+                     : NULL;
 }
 
 static const char *read_cache_mode(const char *text, void *field)
 {
-    int found = find_word(text, (const char *[]){"write-through", "write-back", "off", NULL});
-    *(enum cache_mode *)field = (enum cache_mode)MAX(found, 0);
+    /* Three spellings of each. QEMU and libvirt use the second. */
+    int found =
+        find_word(text, (const char *[]){"write-through", "writethrough", "write_through",
+                                         "write-back", "writeback", "write_back", "off", NULL});
+    *(enum cache_mode *)field = (enum cache_mode)(MAX(found, 0) / 3);
     return found < 0 ? "write-through, write-back or off" : NULL;
 }
 
@@ -172,7 +176,18 @@ static const char *read_cache_size(const char *text, void *field)
 
 static const char *read_size(const char *text, void *field)
 {
-    return parse_size(text, field) ? NULL : "a size, such as 500M or 2G";
+    uint64_t *size = field;
+    return parse_size(text, size) && (!*size || *size >= MIB)
+               ? NULL
+               : "a size of 1M or more, such as 500M or 2G";
+}
+
+/* To the cache, 0 means the default. */
+static const char *read_drain_delay(const char *text, void *field)
+{
+    const char *wanted = read_seconds(text, field);
+    *(uint64_t *)field = MAX(*(uint64_t *)field, 1);
+    return wanted;
 }
 
 static const char *read_log_level(const char *text, void *field)
@@ -290,7 +305,7 @@ static const struct option_kind {
      "shares cached data only with shares of this domain"},
     {"cache-log-size", "SIZE", read_size, AT(share.stack.cache.log_size),
      "for write-back (a quarter of the cache, up to 1G)"},
-    {"cache-drain-delay", "SECONDS", read_seconds, AT(share.stack.cache.drain_delay),
+    {"cache-drain-delay", "SECONDS", read_drain_delay, AT(share.stack.cache.drain_delay),
      "how long a logged write waits to be sent (2)"},
     {"attr-timeout", "SECONDS", read_seconds, AT(share.session.attr_timeout),
      "how long the guest trusts names and attributes"},

@@ -345,6 +345,22 @@ def test_two_daemons_cannot_share_a_store(lab, server):
     assert "is in use" in refusal(lab, *options)
 
 
+def test_settings_as_people_type_them(lab):
+    directory = lab.directory()
+    settings = [f"Cache_Dir = {directory}", "cache-size = 32.5 MB", "cache-write-budget = 1.5 GiB"]
+    settings += ["cache-mode = WriteBack", "cache-drain-delay = 3600"]
+    daemon = lab.service({"a": str(lab.directory())}, *settings)
+    fs = lab.virtiofs(daemon)
+    fs.write(fs.create(1, "f"), b"x")
+    status = cache(daemon, "status")
+    assert (status["size_bytes"], status["wear"]["budget_bytes"]) == (32 * MIB, 1536 * MIB)
+    assert status["shares"][0]["cache"]["dirty_bytes"] == 1
+
+    for key, value in ("write-budget", "100"), ("size", "1.000G"), ("size", "1,5T"):
+        words = [PVNFSD, "--cache-dir", directory, f"--cache-{key}", value]
+        assert f"cannot be '{value}'" in run(*words, status=2).stderr
+
+
 @pytest.mark.guest
 def test_in_a_guest(lab, server):
     options = cache_options(lab, "64M", "--cache-mode", "write-back", "--cache-exclusive")

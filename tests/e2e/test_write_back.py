@@ -74,6 +74,24 @@ def test_fsync_does_not_need_the_server(lab):
     wait_until(lambda: (source.directory / "f").read_bytes() == b"data", "the drain")
 
 
+@pytest.mark.long
+def test_a_backlog_of_barriers_slows_the_writer(lab):
+    """Until it knows better, the drain expects 1 ms for each: 20 seconds' worth is 20,000."""
+    source = lab.source("nfs3")
+    daemon, fs = start(lab, source, cache_options(lab, "1G", "--cache-mode", "write-back"))
+    file = fs.create(ROOT, "f")
+    source.server.freeze()
+    for offset in range(20_001):
+        fs.write(file, b"x", offset)
+        fs.fsync(file)
+    write = fs.start.write(file, b"x", 20_001)
+    wait_until(lambda: "room in the write-back log" in str(daemon.status()), "the write to wait")
+    source.server.thaw()
+    write.result()
+    fs.close_file(file)
+    assert (source.directory / "f").read_bytes() == b"x" * 20_002
+
+
 @pytest.mark.parametrize("kind", ["local", "nfs3", "nfs4.2", "smb"])
 def test_replay_comes_before_serving(lab, kind):
     source, options = lab.source(kind), holding_back(lab)

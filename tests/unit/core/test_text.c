@@ -10,9 +10,19 @@ static void sizes_take_units_and_refuse_overflow(void **state)
     static const struct {
         const char *text;
         uint64_t value;
-    } good[] = {{"0", 0}, {"8K", 8192}, {"8kb", 8192}, {"10GiB", 10ULL << 30}, {"512B", 512}};
-    static const char *const bad[] = {
-        "", "K", "-1", "1.5G", "1 G", "8KK", "1iB", "16777216T", "18446744073709551616"};
+    } good[] = {{"0", 0},      {"8K", 8192},         {"8kb", 8192},       {"10GiB", 10ULL << 30},
+                {"512B", 512}, {"1.5G", 3ULL << 29}, {"0.25 MB", 1 << 18}};
+    static const char *const bad[] = {"",
+                                      "K",
+                                      "-1",
+                                      "1.5",
+                                      "1.000G",
+                                      "1.G",
+                                      "1 ",
+                                      "8KK",
+                                      "1iB",
+                                      "16777216T",
+                                      "18446744073709551616"};
     uint64_t value;
 
     for (size_t i = 0; i < ARRAY_LEN(good); i++) {
