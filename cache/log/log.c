@@ -102,7 +102,7 @@ static YIELDS int await_room(struct log *log, uint32_t blocks, struct log_segmen
         if (log->broken || log->abandoned || log->failures != failures)
             return -EIO;
         int result =
-            log->barriers * log->pace > BACKLOG_TIME ? -ENOSPC : find_room(log, blocks, false, out);
+            log->barriers * log->pace >= BACKLOG_TIME ? -ENOSPC : find_room(log, blocks, false, out);
         if (result != -ENOSPC)
             return result < 0 ? break_log(log, result) : 0;
         if (log->settled == log->tail && !log->writing)
