@@ -141,7 +141,7 @@ struct fs_file *cached_file_new(struct cache *cache, const struct fs_cred *cred,
                                 struct object *object, unsigned access);
 YIELDS int cached_file_open(struct cache *cache, const struct fs_cred *cred,
                             const struct fs_handle *handle, unsigned access, struct fs_attr *out,
-                            struct fs_file **file);
+                            struct fs_file **opened);
 /* Closes it below, and frees it. No record refers to it. */
 YIELDS int cached_file_free(struct fs_file *file);
 

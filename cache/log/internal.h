@@ -87,7 +87,7 @@ struct log *log_new(struct cache *cache, struct store_log *claim);
 void log_start(struct log *log);
 struct log_segment *log_add_segment(struct log *log, const struct lease *lease);
 /* Queues a copy, with the next serial unless it has one. */
-struct record *log_enqueue(struct log *log, const struct record *record);
+struct record *log_enqueue(struct log *log, const struct record *model);
 /* Writes pages up to the tail, with the news, and flushes. */
 YIELDS int log_commit(struct log *log);
 /* The file's entry must be written again. */
@@ -127,7 +127,7 @@ YIELDS int log_send(struct sending *sending);
 
 /* --- drain.c, aside.c --- */
 
-void log_run_drain(void *log);
+void log_run_drain(void *arg); /* takes the log */
 /* The record is done, or will never be. */
 void log_finish_record(struct log *log, struct record *record);
 /* The object's queued writes will not be sent. Its files hear of `code`. */

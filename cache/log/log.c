@@ -60,10 +60,14 @@ struct log_segment *log_add_segment(struct log *log, const struct lease *lease)
     return segment;
 }
 
-static struct log_segment *newest_with_room(struct log *log, uint32_t blocks)
+static struct log_segment *newest(struct log *log)
 {
-    struct log_segment *segment = container_of(log->segments.prev, struct log_segment, link);
-    return log->segment_count && lease_room(log->store, &segment->lease) >= blocks ? segment : NULL;
+    return container_of(log->segments.prev, struct log_segment, link);
+}
+
+static bool has_room(struct log *log, uint32_t blocks)
+{
+    return log->segment_count && lease_room(log->store, &newest(log)->lease) >= blocks;
 }
 
 /* Pages may go past the share's limit: without them the drain could not make room. */
@@ -72,10 +76,10 @@ static YIELDS int find_room(struct log *log, uint32_t blocks, bool for_page,
 {
     int result = 0;
 
-    while (!result && !(*out = newest_with_room(log, blocks))) {
+    while (!result && !has_room(log, blocks)) {
         struct lease lease;
         coro_mutex_lock(&log->extending, "the log's next segment");
-        if (!newest_with_room(log, blocks)) {
+        if (!has_room(log, blocks)) {
             result = !for_page && log->segment_count >= log->segment_limit
                          ? -ENOSPC
                          : store_log_extend(log->store, log->claim, log->last_number + 1, for_page,
@@ -85,6 +89,7 @@ static YIELDS int find_room(struct log *log, uint32_t blocks, bool for_page,
         }
         coro_mutex_unlock(&log->extending);
     }
+    *out = newest(log);
     if (result || for_page || !(*out)->for_pages)
         return result;
     (*out)->for_pages =
@@ -101,8 +106,8 @@ static YIELDS int await_room(struct log *log, uint32_t blocks, struct log_segmen
     for (uint64_t failures = log->failures;;) {
         if (log->broken || log->abandoned || log->failures != failures)
             return -EIO;
-        int result =
-            log->barriers * log->pace >= BACKLOG_TIME ? -ENOSPC : find_room(log, blocks, false, out);
+        int result = log->barriers * log->pace >= BACKLOG_TIME ? -ENOSPC
+                                                               : find_room(log, blocks, false, out);
         if (result != -ENOSPC)
             return result < 0 ? break_log(log, result) : 0;
         if (log->settled == log->tail && !log->writing)

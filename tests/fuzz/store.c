@@ -26,7 +26,7 @@ static struct nas nas_at_crash, nas;
 static struct place described[BLOCKS], plain[BLOCKS];
 static unsigned described_count, plain_count;
 static struct rig rig;
-static uint8_t data[FILE_SIZE];
+static uint8_t buffer[FILE_SIZE];
 
 void fuzz_log(enum log_level level, const char *format, ...) __asm__("__wrap_log_write");
 
@@ -37,10 +37,10 @@ void fuzz_log(enum log_level level, const char *format, ...)
 static YIELDS void read_whole(unsigned number, bool compare)
 {
     struct fs_file *file = rig_open(&rig, number, FS_READ);
-    ssize_t count = ON(&rig, read, file, &FS_BUF_FLAT(data, FILE_SIZE), 0);
+    ssize_t count = ON(&rig, read, file, &FS_BUF_FLAT(buffer, FILE_SIZE), 0);
 
     CHECK(count == (ssize_t)nas.now[number].size);
-    CHECK(!compare || !memcmp(data, nas.now[number].words, (size_t)count));
+    CHECK(!compare || !memcmp(buffer, nas.now[number].words, (size_t)count));
     ON(&rig, close, file);
 }
 
@@ -82,8 +82,8 @@ static YIELDS int make_crashed_store(void *unused)
     for (unsigned i = 0; i < 2; i++)
         files[i] = rig_open(&rig, 1 + i, FS_WRITE);
     for (unsigned i = 0; i < 8; i++) {
-        memset(data, 'a' + (int)i, CHUNK);
-        ON(&rig, write, files[i % 2], &FS_BUF_FLAT(data, 1 + i * 9000), i * 30000,
+        memset(buffer, 'a' + (int)i, CHUNK);
+        ON(&rig, write, files[i % 2], &FS_BUF_FLAT(buffer, 1 + i * 9000), i * 30000,
            i % 3 ? FS_WRITE_STABLE : 0);
     }
     nas_at_crash = nas;
@@ -125,15 +125,15 @@ static YIELDS int recover(void *forged)
     while (store_check_step(rig.store, &check))
         continue;
     struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
-    CHECK(ON(&rig, write, file, &FS_BUF_FLAT(data, BLOCK), 0, FS_WRITE_STABLE) == BLOCK);
-    CHECK(ON(&rig, close, file) == 0 && !memcmp(nas.stable[0].words, data, BLOCK));
+    CHECK(ON(&rig, write, file, &FS_BUF_FLAT(buffer, BLOCK), 0, FS_WRITE_STABLE) == BLOCK);
+    CHECK(ON(&rig, close, file) == 0 && !memcmp(nas.stable[0].words, buffer, BLOCK));
     rig_stop(&rig);
     return 0;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct fuzz_input input = {bytes, size};
+    struct fuzz_input input = {data, size};
     bool forged = false;
 
     if (!crashed)
