@@ -106,6 +106,15 @@ def test_the_launched_process_is_not_in_the_guests_path(lab, launch, service, pl
     assert (folder / "new").is_dir() and os.listdir(placeholder) == ["file"]
 
 
+def test_a_handed_over_guest_keeps_its_flags_through_a_restart(lab, launch, service, placeholder):
+    launched = launch(service, f"--shared-dir={placeholder}", "-o", "cache=none,no_xattr")
+    with lab.virtiofs(launched.socket) as fs:
+        pvnfs("restart", "--control", service.control)
+        assert terms(fs) == (False, BOTH_LOCKS, False)
+        assert launched.process.poll() is None
+    assert launched.wait() == 0
+
+
 def test_the_daemons_end_reaches_the_guest(launch, service, placeholder):
     launched = launch(service, f"--shared-dir={placeholder}")
     with socket.socket(socket.AF_UNIX) as guest:
