@@ -17,7 +17,8 @@ struct cache_options {
     const char *domain; /* NULL is the common one */
     bool exclusive;     /* nobody else changes a file while this share has it open, or just after */
     uint64_t log_size;  /* 0 takes the default */
-    uint64_t drain_delay; /* before logged writes are sent unasked; 0 takes the default */
+    uint64_t drain_delay;  /* before logged writes are sent unasked; 0 takes the default */
+    uint64_t landing_time; /* within which a write that was sent takes effect; likewise */
 };
 
 struct cache_source {

@@ -209,7 +209,8 @@ static YIELDS bool write_back(struct fs_file *file, struct fs_buf *buf, uint64_t
         return false;
     object->appending++;
     cached_change_begin(cache, object, offset + buf->size);
-    bool logged = log_append(cache->log, file, buf, offset) == 0;
+    /* A hold that began during that wait has not seen this write. */
+    bool logged = !cache->holds && log_append(cache->log, file, buf, offset) == 0;
     cached_change_end(cache, object);
     if (!--object->appending)
         waitq_wake_all(&object->changed);

@@ -7,11 +7,12 @@
 #include <string.h>
 
 #define DEFAULT_DELAY (2 * SECOND)
+#define DEFAULT_LANDING_TIME (5 * SECOND)
+#define DEADLINE_STEP (1100 * MILLISECOND) /* deadlines are whole seconds of a coarse clock */
 #define BATCH_RECORDS 4096
 #define BATCH_BYTES (32 * MIB)
 #define BATCH_FILES 32
 #define FEW_RECORDS 8  /* are sent as stable writes, which saves the round trip of a commit */
-#define LANDING_TIME 5 /* seconds within which a write that was sent should take effect */
 #define REFUSALS_MAX 3 /* before writes are set aside */
 #define UNSEEN_MAX 64  /* batches in a row after which a file's attributes are not asked for */
 #define BARRIERS_TO_START 64
@@ -97,9 +98,13 @@ static void choose_batch(struct log *log, struct batch *batch)
     }
 }
 
-static int64_t landing_deadline(const struct log *log)
+static int64_t landing_deadline(struct log *log)
 {
-    return time(NULL) + MAX(log->cache->source_lead, 0) / (int64_t)SECOND + LANDING_TIME;
+    uint64_t landing = log->cache->options.landing_time ?: DEFAULT_LANDING_TIME;
+
+    if (!log->broken)
+        log->landed_at = now_ns() + landing + DEADLINE_STEP;
+    return time(NULL) + (MAX(log->cache->source_lead, 0) + (int64_t)landing) / (int64_t)SECOND;
 }
 
 static void announce_batch(struct log *log, const struct batch *batch)
@@ -184,6 +189,7 @@ static void finish_batch(struct log *log, const struct batch *batch)
         log_add_news(log, one->file);
     }
     log->done = batch->last;
+    log->refused = false;
     while ((record = list_first(&log->queue, struct record, link)) &&
            record->serial <= batch->last) {
         struct fs_file *file = record->file;
@@ -227,6 +233,7 @@ static YIELDS bool handle_failure(struct log *log, struct fs_file *file, int cod
         health_error(health, "cannot write to %s (%s); logged writes wait until that is cured",
                      label.text, strerror(-code));
     if (full ? log->replaying : away || code == -EROFS || tries >= REFUSALS_MAX) {
+        log->refused = !away || code == -EROFS;
         log->failure = code;
         log->failures++;
         waitq_wake_all(&log->progress);
@@ -234,20 +241,24 @@ static YIELDS bool handle_failure(struct log *log, struct fs_file *file, int cod
     return false;
 }
 
-static YIELDS void pause_for(struct log *log, uint64_t duration)
+static YIELDS void pause_until(struct log *log, uint64_t end)
 {
-    for (uint64_t end = now_ns() + duration; !log->closing && now_ns() < end;)
+    while (!log->closing && now_ns() < end)
         waitq_wait_until(&log->work, end, "the next try");
 }
 
-/* One commit serves the batch that is done and the one that is about to go. */
+/*
+ * One commit serves the batch that is done and the one that is about to go. If it fails, the device
+ * goes on saying that a batch is on its way. Replay would take any change before that batch's
+ * deadline for its doing, and send old writes over newer ones. So nothing moves until then.
+ */
 static YIELDS void settle(struct log *log, const struct batch *next)
 {
     uint64_t done = log->done;
 
     announce_batch(log, next);
-    if (next->last || log->settled < done)
-        log_commit(log);
+    if ((next->last || log->settled < done) && log_commit(log) < 0)
+        pause_until(log, log->landed_at);
     log->settled = done;
     log->untrimmed = false;
     waitq_wake_all(&log->progress);
@@ -280,6 +291,6 @@ void log_run_drain(void *arg)
         if (result == 0 || handle_failure(log, failed, result, ++tries))
             tries = 0;
         else
-            pause_for(log, MIN(RETRY_FIRST << MIN(tries - 1, 8), RETRY_LONGEST));
+            pause_until(log, now_ns() + MIN(RETRY_FIRST << MIN(tries - 1, 8), RETRY_LONGEST));
     }
 }

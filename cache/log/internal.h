@@ -72,6 +72,8 @@ struct log {
     uint64_t wanted; /* somebody waits for this serial to settle */
     uint64_t failures;
     int failure;
+    bool refused;       /* the source is there, and has turned down the queue's head */
+    uint64_t landed_at; /* by then every deadline on the device has passed */
     struct waitq progress, work, unsealed;
     struct coro_group tasks;
 };

@@ -34,7 +34,7 @@ struct log *log_new(struct cache *cache, struct store_log *claim)
 
 bool log_accepts(const struct log *log)
 {
-    return !log->broken && !log->abandoned && store_accepts(log->store);
+    return !log->broken && !log->abandoned && !log->refused && store_accepts(log->store);
 }
 
 static int break_log(struct log *log, int code)
@@ -237,9 +237,9 @@ int log_commit(struct log *log)
 int log_sync(struct log *log)
 {
     log->barrier_due = true;
-    if (log->tail <= MAX(log->stable, log->settled))
-        return 0;
-    return commit(log, log->tail, false) < 0 ? log_drain(log, NULL) : 0;
+    int result = log->tail > MAX(log->stable, log->settled) ? commit(log, log->tail, false) : 0;
+    /* After a takeover, say, the log is no longer a way to the source. */
+    return result < 0 || log->refused ? log_drain(log, NULL) : 0;
 }
 
 /* Only a later page can show that the last one was once whole, and so is damaged and not torn. */

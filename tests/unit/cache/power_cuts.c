@@ -326,6 +326,7 @@ static YIELDS void run_until_the_cut(void)
 
     world->options.mode = random_below(5) ? CACHE_WRITE_BACK : CACHE_WRITE_THROUGH;
     world->options.drain_delay = random_below(2) ? 1 : 1000 * SECOND;
+    world->options.landing_time = 1; /* the source's clock stands still */
     CHECK(rig_start(&rig, disk, &world->nas, world->options) == 0);
     CHECK(!world->nas.created && (disk_dies || !rig.health.errors));
     totals.cut_replays += !steps_left;

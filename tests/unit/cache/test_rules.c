@@ -1,4 +1,5 @@
 /* What needs a source or a device that misbehaves to order. */
+#include "core/sync.h"
 #include "core/timer.h"
 #include "tests/unit/cache/fakes.h"
 
@@ -318,6 +319,78 @@ static void a_hold_leaves_nothing_in_the_log(void **state)
     rig_stop(&rig);
 }
 
+static void write_a_block(void *file)
+{
+    write_block(file, 0, 'b');
+}
+
+/* The first write to a cached file waits for its mark, before it comes to the log. */
+static void a_hold_catches_a_write_that_has_begun(void **state)
+{
+    struct coro_group writer = {0};
+
+    start(back);
+    open_and_read('a');
+    store_sync(rig.store);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    coro_group_spawn(&writer, write_a_block, file);
+    coro_sleep(0, "the write to begin");
+    assert_int_equal(fs_hold(rig.fs), 0);
+    coro_group_wait(&writer, "the write");
+    assert_int_equal(at_source(0, 0), 'b');
+    fs_release(rig.fs);
+    ON(&rig, close, file);
+    rig_stop(&rig);
+}
+
+static void a_source_that_refuses_the_drain_ends_acknowledgements(void **state)
+{
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    write_block(file, 0, 'b');
+    nas.write_error = -EROFS;
+    assert_int_equal(ON(&rig, flush, file), -EROFS);
+    assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, BLOCK), BLOCK, 0), -EROFS);
+    assert_int_equal(ON(&rig, fsync, file, false), -EROFS);
+
+    nas.write_error = 0;
+    assert_int_equal(ON(&rig, fsync, file, false), 0);
+    assert_int_equal(at_source(0, 0), 'b');
+    write_block(file, 1, 'c');
+    assert_int_equal(rig.health.cache.dirty_bytes, BLOCK);
+    assert_int_equal(ON(&rig, close, file), 0);
+    rig_stop(&rig);
+}
+
+static void fail_the_device(struct nas *now, unsigned file, const uint64_t *words, uint64_t offset,
+                            size_t size)
+{
+    disk->refuses_writes = true;
+    now->epoch = time(NULL);
+}
+
+static void a_log_that_a_failed_device_kept_does_not_undo_later_writes(void **state)
+{
+    struct cache_options options = back;
+
+    options.landing_time = 1;
+    start(options);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    write_block(file, 0, 'x');
+    write_block(file, 1, 'x');
+    nas.on_write = fail_the_device;
+    assert_int_equal(ON(&rig, flush, file), 0);
+    write_block(file, 0, 'y');
+    assert_int_equal(ON(&rig, close, file), 0);
+    rig_stop(&rig);
+
+    nas.on_write = NULL;
+    disk->refuses_writes = false;
+    start(options);
+    rig_stop(&rig);
+    assert_int_equal(at_source(0, 0), 'y');
+}
+
 /* Of some twelve times the device's size. */
 static void read_new_data(unsigned access)
 {
@@ -379,6 +452,9 @@ static int run(void *unused)
         TEST(a_run_of_barriers_drains_at_one_call_each_and_replays),
         TEST(a_change_after_such_a_run_is_a_conflict),
         TEST(a_hold_leaves_nothing_in_the_log),
+        TEST(a_hold_catches_a_write_that_has_begun),
+        TEST(a_source_that_refuses_the_drain_ends_acknowledgements),
+        TEST(a_log_that_a_failed_device_kept_does_not_undo_later_writes),
         TEST(an_endless_scan_stops_wearing_the_device),
         TEST(the_wear_figures_match_the_device),
     };
