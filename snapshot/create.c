@@ -4,7 +4,6 @@
 
 #define RESERVE_SIZE (256 * KIB)
 #define CLOCK_TICK (20 * MILLISECOND)
-#define STRANGER 61234 /* any user but root */
 
 static YIELDS int make_clock(struct folder *home, struct held *out)
 {
@@ -33,7 +32,6 @@ int probe_store(struct snapshot_store *store, uint32_t *settings, struct error *
 {
     struct folder *home = &store->home;
     struct fs *backend = store->backend;
-    struct fs_entry found;
     HELD(clock);
     HELD(folded);
 
@@ -41,10 +39,7 @@ int probe_store(struct snapshot_store *store, uint32_t *settings, struct error *
     if (result < 0)
         return error_set(error, result, "cannot write in .pvnfs: %s", strerror(-result));
     /* The store's mode bars everybody else, so a stranger gets in only as ourselves. */
-    bool is_one = !CALL(backend, lookup, &(struct fs_cred){STRANGER, STRANGER},
-                        &home->held.entry.handle, CLOCK_NAME, &found);
-    if (is_one)
-        CALL(backend, forget, &found.handle);
+    bool is_one = admits_strangers(&home->held, CLOCK_NAME);
     *settings = is_one ? SETTING_ONE_IDENTITY : 0;
     *settings |= folder_find(home, "CLOCK", &folded) == 0 ? SETTING_FOLDS_CASE : 0;
     folder_remove(home, CLOCK_NAME);
@@ -54,12 +49,6 @@ int probe_store(struct snapshot_store *store, uint32_t *settings, struct error *
     if (!(backend->features & FS_LACKS_MODES) && (home->held.entry.attr.mode & (S_IRWXG | S_IRWXO)))
         return error_set(error, -EPERM,
                          "other users could read what is saved in .pvnfs; give it mode 0700");
-    uint32_t owner = home->held.entry.attr.uid;
-    if (!(backend->features & FS_LACKS_MODES) && owner != clock.entry.attr.uid)
-        return error_set(error, -EPERM,
-                         ".pvnfs belongs to user %u, who could read what is saved in it; move it "
-                         "away",
-                         owner);
     return 0;
 }
 

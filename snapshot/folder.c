@@ -1,11 +1,13 @@
 #include "snapshot/folder.h"
 
 #include "core/hash.h"
+#include "snapshot/snapshot.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #define HEX_DIGITS 16
+#define STRANGER 61234 /* any user but root */
 
 const struct fs_cred keeper;
 
@@ -64,12 +66,40 @@ static YIELDS void close_syncer(struct folder *folder)
         CALL(folder->held.fs, closedir, syncer);
 }
 
+bool admits_strangers(const struct held *dir, const char *name)
+{
+    struct fs_entry found;
+    struct fs_cred stranger = {STRANGER, STRANGER};
+    int result = CALL(dir->fs, lookup, &stranger, &dir->entry.handle, name, &found);
+    if (result == 0)
+        CALL(dir->fs, forget, &found.handle);
+    return result == 0 || result == -ENOENT;
+}
+
+/*
+ * Whoever can write in the store decides what a rollback does to the tree. So it must be root's,
+ * or private to the one identity that everybody is mapped to.
+ */
+static YIELDS bool is_trusted(const struct held *store)
+{
+    const struct fs_attr *attr = &store->entry.attr;
+    return !S_ISDIR(attr->mode) || !attr->uid || (store->fs->features & FS_LACKS_MODES) ||
+           (attr->uid != STRANGER && !(attr->mode & (S_IRWXG | S_IRWXO)) &&
+            admits_strangers(store, "writer"));
+}
+
 int folder_open(struct folder *folder, struct folder *parent, const char *name, bool make)
 {
     HELD(found);
     int result = folder_find(parent, name, &found);
-    if (result == -ENOENT && make && folder_is_open(parent))
+    bool makes = result == -ENOENT && make && folder_is_open(parent);
+    if (makes)
         result = make_folder(parent, name, &found);
+    if (result == 0 && !strcmp(name, STORE_NAME) && !is_trusted(&found)) {
+        if (makes)
+            CALL(found.fs, rmdir, &keeper, &parent->held.entry.handle, name);
+        result = -EACCES;
+    }
     if (result == 0 && !S_ISDIR(found.entry.attr.mode))
         result = -ENOTDIR;
     if (result < 0) {

@@ -51,7 +51,10 @@ static inline bool folder_is_open(const struct folder *folder)
     return folder->held.fs;
 }
 
-/* Opens it, or looks again at one that is open. */
+/* Whether a user who is neither root nor its owner may look for `name` there. */
+YIELDS bool admits_strangers(const struct held *dir, const char *name);
+
+/* Opens it, or looks again at one that is open. A store that another user made gives -EACCES. */
 YIELDS int folder_open(struct folder *folder, struct folder *parent, const char *name, bool make);
 YIELDS void folder_close(struct folder *folder);
 YIELDS int folder_find(const struct folder *folder, const char *name, struct held *out);

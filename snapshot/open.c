@@ -287,7 +287,9 @@ static YIELDS int open_store(struct live *live, const struct snapshot_options *o
         return 0;
     }
     if (result == -EACCES)
-        return error_set(error, result, "cannot enter .pvnfs: " NEEDS_ACCESS);
+        return error_set(error, result,
+                         "cannot enter .pvnfs, or it belongs to another user and must be moved "
+                         "away: " NEEDS_ACCESS);
     if (result < 0)
         return error_set(error, result, "cannot read .pvnfs: %s", strerror(-result));
     return 0;

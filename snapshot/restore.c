@@ -35,6 +35,8 @@ static YIELDS int roll_back_named(struct live *live, const char *name, struct jo
     int result = catalog_expect(&live->history, name, &snapshot, &job->error);
     if (result < 0)
         return result;
+    if (job->is_mounted && job->is_mounted(job))
+        return error_set(&job->error, -EBUSY, SNAPSHOT_MOUNTED);
     if (!live->clone && presence_of_others(&live->presence))
         return error_set(&job->error, -EBUSY,
                          "another share on this host is writing to the source; stop it first");

@@ -48,6 +48,8 @@ struct job {
     bool (*visiting)(struct job *job, const char *path);
     /* A difference ('A'dded, 'D'eleted, 'M'odified), or with '!' a fault and what it is. */
     void (*found)(struct job *job, char kind, const char *path, const char *detail);
+    /* If set, a rollback asks this once its turn has come. */
+    bool (*is_mounted)(struct job *job);
     uint64_t visited, findings;
 };
 

@@ -11,7 +11,13 @@
 struct task {
     struct job job;
     struct command *command;
+    struct share *share;
 };
+
+static bool is_mounted(struct job *job)
+{
+    return session_counters(container_of(job, struct task, job)->share->session).mounted;
+}
 
 static bool visiting(struct job *job, const char *path)
 {
@@ -24,7 +30,7 @@ static bool visiting(struct job *job, const char *path)
 static YIELDS int change(struct command *command, struct share *share)
 {
     const char *verb = command_string(command, "verb"), *name = command_string(command, "name");
-    struct task task = {{.visiting = visiting}, command};
+    struct task task = {{.visiting = visiting, .is_mounted = is_mounted}, command, share};
     struct job *job = &task.job;
     int result;
 
@@ -37,7 +43,7 @@ static YIELDS int change(struct command *command, struct share *share)
         result = snapshot_delete(share->fs, name, job);
     else if (strcmp(verb, "rollback"))
         result = error_set(&job->error, -EINVAL, "the daemon does not know '%.100s'", verb);
-    else if (session_counters(share->session).mounted)
+    else if (is_mounted(job))
         result = error_set(&job->error, -EBUSY, SNAPSHOT_MOUNTED);
     else
         result = snapshot_rollback(share->fs, name, job);

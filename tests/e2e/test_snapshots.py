@@ -10,7 +10,7 @@ import time
 import pytest
 from harness.cache import KIB, MIB, cache, cache_options, crash, read_file
 from harness.fuse import ROOT
-from harness.programs import pvnfs, run, wait_until
+from harness.programs import PVNFSD, pvnfs, run, wait_until
 from harness.snapshots import Target, bytes_used, live_tree, part_of
 from harness.trees import describe_tree
 
@@ -260,7 +260,24 @@ def test_a_store_that_another_user_made_is_refused(lab):
     (store / "stray").touch()  # an empty store is removed and made again
     os.chown(store, 1000, 1000)
     for options in ([], ["--full"]):
-        assert "belongs to user 1000" in Target(source).refusal("create", "s", *options)
+        assert "belongs to another user" in Target(source).refusal("create", "s", *options)
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("local", 0o700), ("nfs4.2", 0o700), ("nfs3", 0o777)])
+def test_a_rollback_that_another_user_planted_is_not_carried_out(lab, kind, mode):
+    source = lab.source(kind)
+    store = source.directory / ".pvnfs"
+    Target(source).snapshot("create", "empty", "--full")
+    [copy] = (store / "full").iterdir()
+    (store / f"rollback-{copy.name[:16]}").touch()
+    os.chown(store, 1000, 1000)
+    store.chmod(mode)
+    (source.directory / "f").write_text("kept")
+
+    socket = lab.directory() / "fs.sock"
+    result = run(PVNFSD, "--socket-path", socket, "--shared-dir", source.url, status=1)
+    assert "belongs to another user" in result.stderr
+    assert (source.directory / "f").read_text() == "kept"
 
 
 def test_a_source_that_squashes_root_is_refused(lab):
