@@ -102,3 +102,16 @@ class Service(Daemon):
 
     def socket_of(self, share: str) -> Path:
         return self.control.with_name(f"{share}.sock")
+
+    def wait_until_ready(self):
+        """Its sockets listen at once, so this also waits for the first try of each source."""
+
+        def all_tried():
+            report = pvnfs("status", "--control", self.control, "--json", status=None).stdout
+            return report and all(
+                share["state"] != "connecting" or share["last_error"]
+                for share in json.loads(report)["shares"]
+            )
+
+        super().wait_until_ready()
+        wait_until(all_tried, "the sources to be tried")
