@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from harness.fuse import ROOT
-from harness.programs import PATIENCE, PVNFSD, pvnfs, run, wait_until
+from harness.programs import PVNFSD, pvnfs, run, wait_until
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
@@ -235,8 +235,7 @@ def test_a_socket_in_use_is_left_alone_and_a_stale_one_replaced(lab):
     assert "is not a socket" in run(*command, first.log_path, status=1).stderr
     lab.virtiofs(first).mkdir(ROOT, "d")
 
-    first.process.send_signal(signal.SIGKILL)
-    first.process.wait(PATIENCE)
+    first.kill()
     second = lab.daemon(str(source), "--socket-path", str(first.socket), ready=False)
     wait_until(lambda: "serving" in second.log(), "the second daemon")
     lab.virtiofs(Path(first.socket)).rmdir(ROOT, "d")
