@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,10 +20,16 @@ class NfsServer:
         self.directory = directory
         self.state = state
         self.options = options
+        # The server answers before start() returns, so a proxy's thread may already restart it.
+        self.changing = threading.RLock()
         self.start()
 
     def start(self):
         """Returns once the server answers; after kill(), on the same ports and client records."""
+        with self.changing:
+            self._start()
+
+    def _start(self):
         self.script = subprocess.Popen(
             [SCRIPTS / "nfs-server", "--state", self.state, *self.options, self.directory],
             stdout=subprocess.PIPE,
@@ -37,11 +44,13 @@ class NfsServer:
 
     def kill(self):
         """Ends the server as a crash would."""
-        terminate(self.script)
+        with self.changing:
+            terminate(self.script)
 
     def restart(self):
-        self.kill()
-        self.start()
+        with self.changing:
+            self.kill()
+            self.start()
 
     def freeze(self):
         """Leaves connections open and unanswered until thaw()."""
