@@ -27,7 +27,10 @@ void qemu_add_machine(struct words *command, const struct run_options *options, 
     uint64_t megabytes = options->memory / MIB;
 
     words_add_each(command, "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot",
-                   "-display", "none", "-accel", options->accelerator);
+                   "-display", "none", "-accel");
+    /* With a thread for each CPU, one can run code that another has patched, and panic the guest.
+     */
+    words_add(command, kvm ? "kvm" : "tcg,thread=single");
     /* QEMU 7.2's emulation of cmpxchg16b can panic a guest. */
     words_add_each(command, "-cpu", kvm ? "host" : "qemu64,-cx16", "-smp");
     words_printf(command, "%" PRIu64, options->cpus);

@@ -15,10 +15,19 @@ def pytest_configure():
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def in_ci(params) -> bool:
+    """Of the pairs of a kernel and a source, CI has time for these."""
+    if params["machine"] == "6.1":
+        return params.get("folder") == "nfs4.1"
+    return params.get("folder") != "nfs4.1"
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if {"guest", "machine"} & set(item.fixturenames):
             item.add_marker("guest")
+        if "machine" in item.fixturenames and not in_ci(item.callspec.params):
+            item.add_marker("long")
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,7 @@ def test_private_server_shows_the_guests_files():
     assert not Path(re.search(r"(\S+) is exported", in_guest)[1]).exists()
 
 
+@pytest.mark.long
 def test_own_export_is_left_as_it_was(nfs_server):
     (nfs_server.directory / "hello.txt").write_text("the user's own")
     before = describe_tree(nfs_server.directory)
