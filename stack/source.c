@@ -127,7 +127,7 @@ static int set_path(char *path, char out[PATH_SIZE], struct error *error)
                              "the path is too long; the limit is %zu bytes, and %d for a name",
                              PATH_SIZE - 1, FS_NAME_MAX);
         out[used++] = '/';
-        memcpy(out + used, name, length);
+        memcpy(out + used, name, length + 1);
         used += length;
     }
     out[0] = '/';

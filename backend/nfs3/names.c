@@ -209,7 +209,7 @@ int nfs3_op_create(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
                    const char *name, uint32_t mode, unsigned access, struct fs_entry *out,
                    struct fs_file **file)
 {
-    struct fs_new what = {.mode = S_IFREG | (mode & ALLPERMS)};
+    struct fs_new what = {.mode = S_IFREG | (mode & ALLPERMS), .target = ""};
     int result = nfs3_op_make(fs, cred, dir, name, &what, out);
     if (!result)
         *file = nfs3_file_new(nfs3_of(fs), cred, &out->handle, access);

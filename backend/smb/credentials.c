@@ -181,7 +181,7 @@ static ssize_t read_file(const char *path, uint8_t *bytes, size_t room)
 
 int smb_credentials_read(const char *path, struct smb_credentials *out, struct error *error)
 {
-    uint8_t bytes[FILE_MAX + 1];
+    uint8_t bytes[FILE_MAX + 1] = {0};
     ssize_t size = read_file(path, bytes, sizeof(bytes));
     int result = size < 0 ? (int)size : smb_credentials_parse(bytes, (size_t)size, out, error);
     explicit_bzero(bytes, sizeof(bytes));

@@ -34,8 +34,9 @@ def test_another_user_still_reconnects_from_a_reserved_port(lab):
     nobody = pwd.getpwnam("nobody").pw_uid
     os.chown(sockets, nobody, -1)
     options = "--socket-path", sockets / "fs.sock", "--control", sockets / "control.sock"
-    daemon = lab.daemon(server.url("3").replace("127.0.0.1", "localhost"), "--user", "nobody",
-                        *options, ready=False, env={**os.environ, "LSAN_OPTIONS": "detect_leaks=0"})  # fmt: skip
+    url = server.url("3").replace("127.0.0.1", "localhost")
+    environment = {**os.environ, "LSAN_OPTIONS": "detect_leaks=0"}
+    daemon = lab.daemon(url, "--user", "nobody", *options, ready=False, env=environment)
     daemon.socket = sockets / "fs.sock"
     daemon.wait_until_ready()
     assert threads(daemon, "Uid") == {str(nobody)} and capabilities(daemon) == {NET_BIND_SERVICE}

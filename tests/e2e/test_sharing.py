@@ -141,7 +141,8 @@ def test_locks_hold_between_guests_until_one_dies(lab):
     source = lab.source("nfs4.2")
     daemons = [lab.daemon(source), lab.daemon(source)]
     first, second = lab.guest(daemons[0], kernel="6.1"), lab.guest(daemons[1])
-    hold = "flock /mnt/f sh -c 'touch /run/held; sleep 1000' & until [ -e /run/held ]; do sleep .1; done"
+    hold = "flock /mnt/f sh -c 'touch /run/held; sleep 1000' & "
+    hold += "until [ -e /run/held ]; do sleep .1; done"
 
     first.run(hold)
     second.run("flock --nonblock /mnt/f true", status=1)
