@@ -52,8 +52,9 @@ def on_disk():
 
 
 @pytest.mark.parametrize("version", ON_GANESHA)
-@pytest.mark.parametrize("bare", [True, False], ids=["bare", "stack"])
-@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    "bare", [True, pytest.param(False, marks=pytest.mark.sanitize)], ids=["bare", "stack"]
+)
 def test_ganesha(nfs_server, version, bare):
     options = ["--can", ON_GANESHA[version], "--directory", nfs_server.directory]
     result = run(CONTRACT, *options, *(["--bare"] if bare else []), nfs_server.url(version))

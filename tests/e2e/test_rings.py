@@ -13,7 +13,7 @@ from harness.fuse import HEADER_OUT, ROOT, Op
 from harness.programs import pvnfs, wait_until
 from harness.virtiofs import VirtioFs
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
+pytestmark = pytest.mark.sanitize
 
 MIB = 1 << 20
 NFS_KINDS = ("nfs4.2", "nfs3")
@@ -111,6 +111,7 @@ def test_no_interrupt_when_the_guest_wants_none(lab, local):
         os.eventfd_read(ring.call_fd)
 
 
+@pytest.mark.threads
 def test_pause_and_hot_plug_under_load(lab, source):
     fs = lab.virtiofs(lab.daemon(source), queues=2)
     file, size = fs.create(ROOT, "file"), 64 << 10
@@ -134,6 +135,7 @@ def test_pause_and_hot_plug_under_load(lab, source):
     assert (source.directory / "file").read_bytes() == b"".join(blocks)
 
 
+@pytest.mark.threads
 def test_reboot_and_hang_up_under_load(lab, source):
     daemon = lab.daemon(source)
     for hang_up in (False, True) * 3:

@@ -7,6 +7,7 @@
  */
 #include "core/coro.h"
 #include "core/log.h"
+#include "core/loop.h"
 #include "core/sync.h"
 #include "core/timer.h"
 #include "daemon/fuse/session.h"
@@ -67,6 +68,27 @@ uint64_t fuzz_loop_clock(void) __asm__("__wrap_loop_now") __attribute__((alias("
 uint64_t fuzz_clock(void)
 {
     return clock_now;
+}
+
+/* The session defers one task, which shares out turns. */
+static struct loop_task *deferred;
+
+void fuzz_defer(struct loop_task *task) __asm__("__wrap_loop_defer");
+
+void fuzz_defer(struct loop_task *task)
+{
+    assert(!deferred || deferred == task);
+    deferred = task;
+}
+
+static bool run_turn(void)
+{
+    bool ran = coro_run_ready();
+    struct loop_task *task = deferred;
+    deferred = NULL;
+    if (task)
+        task->run(task);
+    return ran;
 }
 
 /* And those of log_write, whose lines are made but not shown. */
@@ -282,7 +304,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     log_level = LOG_LEVEL_DEBUG;
     clock_now = SECOND;
     coro_spawn(play, &run);
-    for (unsigned turns = 0; coro_run_ready() || !run.ended; turns++) {
+    for (unsigned turns = 0; run_turn() || !run.ended; turns++) {
         assert(turns < TURNS_MAX && (run.ended || coro_any_ready() || timers_next() != NEVER));
         if (!run.ended && !coro_any_ready())
             timers_run(clock_now = MAX(clock_now, timers_next()));

@@ -10,7 +10,7 @@ fuzz_targets += {'state': [proto]}
 fuzz_targets += {'capture': [trace_tools], 'trace': [replay]}
 
 fuzz_targets += {'fuse': [session, declare_dependency(sources: 'strict_fs.c',
-  link_args: '-Wl,--wrap=now_ns,--wrap=loop_now,--wrap=log_write')]}
+  link_args: '-Wl,--wrap=now_ns,--wrap=loop_now,--wrap=loop_defer,--wrap=log_write')]}
 
 fuzz_targets += {'nfs4': [proto]}
 
