@@ -205,7 +205,12 @@ static void inherit_all(struct nodes *nodes, uint32_t records, const struct fs_e
         if (!chunk->used && chunk->touched == CHUNK_RECORDS)
             discard_chunk(nodes, number / CHUNK_RECORDS);
     }
-    nodes_bind(nodes, &nodes->records[FUSE_ROOT_ID], root);
+    /* The root's record outlasts the mount, so damage to it would reach the next guest. */
+    struct node *top = &nodes->records[FUSE_ROOT_ID];
+    nodes_bind(nodes, top, root);
+    top->fileid = root->attr.fileid;
+    top->gid = root->attr.gid;
+    top->mode = (uint16_t)root->attr.mode;
 }
 
 int nodes_init(struct nodes *nodes, struct fs *fs, const struct fs_entry *root, uint32_t limit,

@@ -181,6 +181,23 @@ def test_state_that_does_not_fit_is_refused_with_the_reason(lab):
 
 
 @pytest.mark.sanitize
+def test_a_damaged_record_of_the_root_is_made_anew(lab, nfs_server):
+    nfs_server.directory.chmod(0o751)
+    daemon = lab.daemon(nfs_server.url(), *NEVER)
+    as_directory, as_file = (struct.pack("<IH", 0, mode) for mode in (0o40751, 0o100751))
+    with VirtioFs(daemon.socket) as fs:
+        fs.driver.pause()
+        state = bytes(save(fs))
+        assert as_directory in state
+        with fs.driver.socket() as link:
+            assert load(link, migration.sealed(state.replace(as_directory, as_file)))
+        fs.driver.resume()
+        fs.mkdir(ROOT, "d")
+    assert (nfs_server.directory / "d").is_dir()
+
+
+# Where the damage lands differs from run to run, as in fuzzing.
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["nfs4.2", "local"])
 def test_records_that_make_no_sense_do_no_harm(lab, kind):
     source = lab.source(kind)
