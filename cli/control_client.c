@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/unix_socket.h"
 #include "proto/control.h"
 
 #include <errno.h>
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 bool control_parse(int argc, char **argv, struct control_arguments *out)
@@ -87,21 +87,12 @@ bool control_expect(const struct control_arguments *arguments, size_t least, siz
 
 static int connect_to(const char *path, uint64_t patience)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct timeval limit = {.tv_sec = patience == NEVER ? 0 : (time_t)(patience / SECOND)};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-    if ((size_t)snprintf(address.sun_path, sizeof(address.sun_path), "%s", path) >=
-        sizeof(address.sun_path))
-        errno = ENAMETOOLONG;
-    else if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+    int fd = unix_connect(path, patience == NEVER ? 0 : (time_t)(patience / SECOND));
+    if (fd >= 0)
         return fd;
     log_error("cannot reach the daemon at %s: %s; %s", path, strerror(errno),
               errno == EACCES ? "only its owner and root may use that socket"
                               : "is pvnfsd running with --config, or with --control at that path?");
-    close_fd(&fd);
     return -1;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/launch/hand_over.h"
 
+#include "core/unix_socket.h"
 #include "daemon/launch/placeholder.h"
 #include "daemon/listener.h"
 #include "proto/control.h"
@@ -11,7 +12,6 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 enum {
@@ -58,23 +58,6 @@ static void read_files(struct launch *launch, const char *control)
     config_free(&service);
 }
 
-static int connect_to_daemon(const char *path)
-{
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct timeval limit = {.tv_sec = ANSWER_SECONDS};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
-    if ((size_t)snprintf(address.sun_path, sizeof(address.sun_path), "%s", path) >=
-        sizeof(address.sun_path))
-        errno = ENAMETOOLONG;
-    else if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-        return fd;
-    close_fd(&fd);
-    return -1;
-}
-
 static bool send_request(const struct launch *launch, int daemon, int guest)
 {
     json_t *words = json_array();
@@ -105,7 +88,7 @@ static bool send_request(const struct launch *launch, int daemon, int guest)
  */
 static int offer(struct launch *launch, int guest)
 {
-    AUTO_CLOSE int daemon = connect_to_daemon(launch->control);
+    AUTO_CLOSE int daemon = unix_connect(launch->control, ANSWER_SECONDS);
     if (daemon < 0)
         return error_set(&launch->error, errno == EAGAIN ? -EIO : -ECONNREFUSED,
                          "cannot reach the daemon at %s: %s", launch->control, strerror(errno));
