@@ -395,6 +395,7 @@ static YIELDS struct fs *remove_layer(struct cache *cache)
 {
     struct fs *next = cache->layer.next;
     stop_writing_back(cache);
+    pieces_disown(cache->store, &cache->health->cache.deduplicated_bytes);
     hash_clear(&cache->objects, NULL);
     free(cache);
     return next;

@@ -101,6 +101,7 @@ static void add_to_fetch(struct fetch *fetch, struct fs_file *file, uint32_t chu
 
     piece->whole = offset == start && end >= MIN(start + CHUNK, size);
     piece->wanted = file->access & FS_KEEP;
+    piece->duplicates = &file->cache->health->cache.deduplicated_bytes;
     if (!fill || fill->end != offset || end - fill->offset > FS_IO_MAX) {
         fill = &fetch->fills[fetch->fill_count++];
         *fill = (struct fill){file, fetch->pieces + fetch->piece_count, 0, offset, offset, size};

@@ -106,6 +106,7 @@ static void keep_write(struct cache *cache, struct object *object, struct write 
             piece->first = howmany(span->offset, BLOCK);
             piece->end = last ? howmany(end, BLOCK) : end / BLOCK;
             piece->whole = !span->offset && (last || end == CHUNK);
+            piece->duplicates = &cache->health->cache.deduplicated_bytes;
             memset(piece->data + end, 0, roundup(end, BLOCK) - end);
         }
         stream_overwrite(object->stream, span->chunk, span_mask(span), piece);

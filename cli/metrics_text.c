@@ -25,6 +25,8 @@ static const struct metric {
         {"nas_saved_bytes", "The guest's traffic less the NAS's.", NULL, survey_saved_bytes},
         {"cache_hit_bytes_total", "Reads that the host's cache served.", "cache.hit_bytes"},
         {"cache_miss_bytes_total", "Reads that it did not.", "cache.miss_bytes"},
+        {"cache_deduplicated_bytes_total", "Data of this share that the cache held already.",
+         "cache.deduplicated_bytes"},
         {"cache_dirty_bytes", "In the write-back log, and not yet on the NAS.",
          "cache.dirty_bytes"},
         {"waiting_requests", "Requests in progress.", "waiting_count"},

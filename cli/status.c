@@ -60,9 +60,10 @@ static void print_stats(const json_t *share)
     printf("  NAS       read %s, wrote %s; %.0f reconnects\n",
            size_text(number_of(nas, "read_bytes")).text,
            size_text(number_of(nas, "write_bytes")).text, number_of(nas, "reconnects"));
-    printf("  cache     hit %s, missed %s; %s not yet on the NAS\n",
+    printf("  cache     hit %s, missed %s, deduplicated %s; %s not yet on the NAS\n",
            size_text(number_of(cache, "hit_bytes")).text,
            size_text(number_of(cache, "miss_bytes")).text,
+           size_text(number_of(cache, "deduplicated_bytes")).text,
            size_text(number_of(cache, "dirty_bytes")).text);
 }
 

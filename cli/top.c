@@ -69,14 +69,15 @@ static json_t *describe(const struct span *span)
     const json_t *share = span->after;
     double hits = growth(span, "cache.hit_bytes"), misses = growth(span, "cache.miss_bytes");
 
-    return json_pack("{ss ss so so so so s{so so} so sI sI sf}", "name", text_of(share, "name"),
+    return json_pack("{ss ss so so so so s{so so} so sI sI sI sf}", "name", text_of(share, "name"),
                      "state", text_of(share, "state"), "iops", rate(span, "requests"),
                      "errors_per_second", rate(span, "errors"), "read_bytes_per_second",
                      rate(span, "read_bytes"), "write_bytes_per_second", rate(span, "write_bytes"),
                      "latency_us", "p50", percentile(span, 0.5), "p99", percentile(span, 0.99),
                      "hit_rate",
                      hits + misses > 0 ? json_real(hits / (hits + misses)) : json_null(),
-                     "saved_bytes", (json_int_t)survey_saved_bytes(share), "reconnects",
+                     "saved_bytes", (json_int_t)survey_saved_bytes(share), "deduplicated_bytes",
+                     (json_int_t)survey_count(share, "cache.deduplicated_bytes"), "reconnects",
                      (json_int_t)survey_count(share, "nas.reconnects"), "oldest_wait_seconds",
                      survey_oldest_wait(share));
 }
@@ -148,13 +149,14 @@ static void print_row(const json_t *row, int width)
 
     if (json_is_number(json_object_get(row, "hit_rate")))
         snprintf(hits, sizeof(hits), "%.0f%%", 100 * number_of(row, "hit_rate"));
-    printf("%-*s %-10s %6.0f %6s %7s %5s %5s %4s %5s %5.0f %6.1fs\n", width, text_of(row, "name"),
-           text_of(row, "state"), number_of(row, "iops"),
+    printf("%-*s %-10s %6.0f %6s %7s %5s %5s %4s %5s %5s %5.0f %6.1fs\n", width,
+           text_of(row, "name"), text_of(row, "state"), number_of(row, "iops"),
            brief_size(number_of(row, "read_bytes_per_second")).text,
            brief_size(number_of(row, "write_bytes_per_second")).text,
            brief_time(json_object_get(latency, "p50")).text,
            brief_time(json_object_get(latency, "p99")).text, hits,
-           brief_size(number_of(row, "saved_bytes")).text, number_of(row, "reconnects"),
+           brief_size(number_of(row, "saved_bytes")).text,
+           brief_size(number_of(row, "deduplicated_bytes")).text, number_of(row, "reconnects"),
            number_of(row, "oldest_wait_seconds"));
 }
 
@@ -178,8 +180,8 @@ static void print_table(const struct top *top, const json_t *report)
                size_text(number_of(cache, "size_bytes")).text,
                size_text(number_of(cache, "deduplicated_bytes")).text,
                json_is_true(json_object_get(cache, "failed")) ? "; FAILED" : "");
-    printf("%-*s STATE        IOPS READ/s WRITE/s   P50   P99  HIT SAVED RECON  OLDEST\n", width,
-           "SHARE");
+    printf("%-*s STATE        IOPS READ/s WRITE/s   P50   P99  HIT SAVED DEDUP RECON  OLDEST\n",
+           width, "SHARE");
     for (size_t i = 0; i < shown; i++)
         print_row(json_array_get(rows, i), width);
     if (shown < json_array_size(rows))

@@ -20,7 +20,8 @@ struct health {
     uint64_t read_bytes, write_bytes; /* file data to and from the NAS */
     struct {
         uint64_t hit_bytes, miss_bytes;
-        uint64_t dirty_bytes; /* logged, and not yet stable at the source */
+        uint64_t dirty_bytes;                /* logged, and not yet stable at the source */
+        _Atomic uint64_t deduplicated_bytes; /* the store's own thread counts these */
     } cache;
 };
 

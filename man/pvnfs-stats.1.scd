@@ -11,8 +11,8 @@ pvnfs-stats - show each share's counters
 # DESCRIPTION
 
 Shows, since each share started: the guest's requests, failures, bytes and
-latency; the traffic to the NAS and its reconnects; and the hits and misses of
-the host's cache. Answers such as ENOENT are not failures.
+latency; the traffic to the NAS and its reconnects; and the hits, misses and
+duplicates of the host's cache. Answers such as ENOENT are not failures.
 
 *pvnfs*(1) describes the options.
 

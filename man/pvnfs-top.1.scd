@@ -11,7 +11,7 @@ pvnfs-top - watch what each share is doing
 # DESCRIPTION
 
 Shows the shares, busiest first. On a terminal it goes on until *q*. The first
-line is about the host's cache, where all shares' data is deduplicated together.
+line is about the host's cache as a whole.
 
 *IOPS*, *READ/s*, *WRITE/s*
 	The guest's requests of every kind, and its bytes, in the last interval.
@@ -24,6 +24,10 @@ line is about the host's cache, where all shares' data is deduplicated together.
 
 *SAVED*
 	The guest's traffic less the NAS's, since the share started.
+
+*DEDUP*
+	Data that the share has since read or written, and that the cache held
+	already under another name, for this share or another.
 
 *RECON*
 	Reconnects to the NAS since then.

@@ -90,6 +90,7 @@ static struct piece *take_piece(struct store *store)
     if (piece) {
         piece->users = 1;
         piece->whole = piece->wanted = piece->filling = piece->unread = false;
+        piece->duplicates = NULL;
     }
     return piece;
 }
@@ -159,6 +160,16 @@ void pieces_cancel_all(struct store *store)
         if (store->pieces[i].stream)
             cancel(store, &store->pieces[i], ~0U);
     }
+}
+
+void pieces_disown(struct store *store, const _Atomic uint64_t *duplicates)
+{
+    store_lock(store);
+    for (unsigned i = 0; store->pieces && i < PIECES; i++) {
+        if (store->pieces[i].duplicates == duplicates)
+            store->pieces[i].duplicates = NULL;
+    }
+    store_unlock(store);
 }
 
 static bool is_foreign(const struct stream *stream, const void *owner)

@@ -77,6 +77,7 @@ struct piece {
     unsigned first, end;
     bool whole;  /* they are all that the chunk has, so they may be a duplicate */
     bool wanted; /* admit it even in place of hot data */
+    _Atomic uint64_t *_Atomic duplicates; /* if set, counts its bytes should they be a duplicate */
 
     /* The rest is the store's. */
     struct stream *stream;
@@ -97,6 +98,9 @@ bool stream_claim(struct stream *stream, const void *owner, uint32_t chunk, unsi
 /* The claimant still has to put it. */
 void piece_filled(struct store *store, struct piece *piece, bool success);
 void piece_put(struct store *store, struct piece *piece);
+
+/* Call before such a counter goes. Pieces outlive the share that brought them. */
+void pieces_disown(struct store *store, const _Atomic uint64_t *duplicates);
 
 /* A piece for a write's data, or NULL if the store is busy. */
 struct piece *piece_borrow(struct store *store);

@@ -129,6 +129,8 @@ static YIELDS bool deduplicate(struct batch *batch, struct piece *piece,
     if (found) {
         memcpy(record->digest, digest, DIGEST_SIZE);
         store->deduplicated += iov->iov_len;
+        if (piece->duplicates)
+            *piece->duplicates += iov->iov_len;
         finish(store, piece, seen.block);
     }
     store_unlock(store);

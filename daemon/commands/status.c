@@ -108,6 +108,7 @@ static json_t *describe(struct share *share)
     set_count(cache, "hit_bytes", health->cache.hit_bytes);
     set_count(cache, "miss_bytes", health->cache.miss_bytes);
     set_count(cache, "dirty_bytes", health->cache.dirty_bytes);
+    set_count(cache, "deduplicated_bytes", health->cache.deduplicated_bytes);
     return out;
 }
 

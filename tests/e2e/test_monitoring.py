@@ -70,6 +70,31 @@ def test_the_figures_follow_the_work(lab, nfs_server):
     assert len(re.findall(r"deduplicated\nSHARE .*\ndefault +ok +0 ", table)) == 2
 
 
+@pytest.mark.sanitize
+@pytest.mark.threads
+def test_a_duplicate_counts_for_the_share_that_brought_it(lab, nfs_server):
+    data, names = os.urandom(MIB), ("first", "reader", "writer")
+    paths = [nfs_server.directory / name for name in names[:2]]
+    for path in paths:
+        path.write_bytes(data)
+    settings = f"cache-dir = {lab.directory()}", "cache-size = 64M"
+    service = lab.service(dict.fromkeys(names, nfs_server.url("4.2")), *settings)
+    let_age(*paths)
+    for name in names:
+        fs = lab.virtiofs(service.socket_of(name))
+        if name == "writer":
+            fs.write(fs.create(ROOT, name), data[: MIB // 8])
+        else:
+            assert read_file(fs, name) == data
+        cache(service, "flush")
+
+    expected = {"first": 0, "reader": MIB, "writer": MIB // 8}
+    assert {row["name"]: row["deduplicated_bytes"] for row in top(service)["shares"]} == expected
+    found = samples(pvnfs("metrics", "--control", service.control).stdout)
+    metric = "pvnfs_cache_deduplicated_bytes_total"
+    assert {s.labels["share"]: s.value for s in found if s.name == metric} == expected
+
+
 def test_top_shows_rates_and_puts_the_busiest_first(lab):
     service = lab.service(
         {name: str(lab.directory()) for name in ("idle", "busy")}, "max-iops = 500"
