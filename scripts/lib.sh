@@ -51,3 +51,34 @@ debian_mirror() {
     fi
     listed_mirror | grep . || die "apt knows no Debian mirror; add one to its sources"
 }
+
+# apt with lists of its own in the current folder, so that the machine's stay as they are.
+private_apt() {
+    apt-get -qq -o Dir::Etc::SourceList="$PWD/sources.list" -o Dir::Etc::SourceParts=- \
+        -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD/cache" -o Debug::NoLocking=1 \
+        -o APT::Sandbox::User="$(id -un)" -o APT::Update::Error-Mode=any "$@"
+}
+
+# $1 is deb or deb-src, and the other arguments are Debian's suites.
+prepare_private_apt() {
+    local mirror suite
+    mirror=$(debian_mirror)
+    for suite in "${@:2}"; do
+        echo "$1 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main"
+    done >sources.list
+    mkdir -p lists/partial cache/archives/partial
+    private_apt update
+}
+
+# Fills the folder $1 unless that has been done, by running the function $2 in a scratch folder.
+make_once() {
+    mkdir -p "$1"
+    exec 9>"$1/lock"
+    flock 9
+    [[ ! -f $1/complete ]] || return 0
+    work=$(mktemp -d -t "pvnfs-${1##*/}.XXXXXX")
+    trap 'rm -rf "$work"' EXIT
+    cd "$work" || exit
+    "$2" >&2
+    touch "$1/complete"
+}
