@@ -8,21 +8,17 @@
 
 #define TEXT_FILE_MAX MIB
 
-/* Windows editors save "Unicode" as UTF-16 with a mark. Returns NULL if it is not well formed. */
-static char *from_utf16(char *bytes, size_t *size)
+bool text_to_utf8(const char *encoding, const void *bytes, size_t size, char *text, size_t room)
 {
-    size_t room = 2 * *size;
-    char *text = must_calloc(room + 1, 1), *to = text;
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    bool converted =
-        (intptr_t)converter != -1 && iconv(converter, &bytes, size, &to, &room) != (size_t)-1;
-
-    if ((intptr_t)converter != -1)
-        iconv_close(converter);
-    *size = (size_t)(to - text);
-    if (!converted)
-        free(text);
-    return converted ? text : NULL;
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return false;
+    char *from = (char *)bytes, *to = text;
+    room--;
+    bool whole = iconv(converter, &from, &size, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    *to = '\0';
+    return whole && strlen(text) == (size_t)(to - text);
 }
 
 char *text_file_read(const char *path, struct error *error)
@@ -36,11 +32,14 @@ char *text_file_read(const char *path, struct error *error)
 
     if (file)
         fclose(file);
+    bool is_text = strlen(text) == size;
+    /* Windows editors save "Unicode" as UTF-16 with a mark. */
     if (!fault && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))) {
         AUTO_FREE char *bytes = text;
-        text = from_utf16(bytes, &size);
+        text = must_calloc(2 * size + 1, 1);
+        is_text = text_to_utf8("UTF-16", bytes, size, text, 2 * size + 1);
     }
-    if (!fault && (!text || strlen(text) != size))
+    if (!fault && !is_text)
         fault = "it is not text; save it as UTF-8";
     if (!fault)
         return text;

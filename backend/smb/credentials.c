@@ -4,10 +4,10 @@
  */
 #include "backend/smb/smb.h"
 #include "core/log.h"
+#include "core/text_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,27 +23,15 @@ struct reading {
     bool has_password;
 };
 
-static bool convert(const char *encoding, const void *bytes, size_t size, char text[TEXT_MAX])
-{
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return false;
-    char *from = (char *)bytes, *to = text;
-    size_t room = TEXT_MAX - 1;
-    bool whole = iconv(converter, &from, &size, &to, &room) != (size_t)-1;
-    iconv_close(converter);
-    *to = '\0';
-    return whole && strlen(text) == (size_t)(to - text);
-}
-
 /* Notepad and PowerShell save UTF-16, or the Western code page. */
 static bool decode(const uint8_t *bytes, size_t size, char text[TEXT_MAX])
 {
     if (size >= 2 && (!memcmp(bytes, "\xff\xfe", 2) || !bytes[1]))
-        return convert("UTF-16LE", bytes, size, text);
+        return text_to_utf8("UTF-16LE", bytes, size, text, TEXT_MAX);
     if (size >= 2 && (!memcmp(bytes, "\xfe\xff", 2) || !bytes[0]))
-        return convert("UTF-16BE", bytes, size, text);
-    return convert("UTF-8", bytes, size, text) || convert("CP1252", bytes, size, text);
+        return text_to_utf8("UTF-16BE", bytes, size, text, TEXT_MAX);
+    return text_to_utf8("UTF-8", bytes, size, text, TEXT_MAX) ||
+           text_to_utf8("CP1252", bytes, size, text, TEXT_MAX);
 }
 
 static char *trim(char *text)
