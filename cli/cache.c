@@ -229,8 +229,5 @@ static int run(struct control_arguments *arguments)
 
 int command_cache(int argc, char **argv)
 {
-    struct control_arguments arguments;
-    int result = control_parse(argc, argv, &arguments) ? run(&arguments) : EXIT_USAGE;
-    words_free(&arguments.rest);
-    return result;
+    return control_main(argc, argv, run);
 }

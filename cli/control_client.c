@@ -35,6 +35,14 @@ bool control_parse(int argc, char **argv, struct control_arguments *out)
     return *out->socket;
 }
 
+int control_main(int argc, char **argv, int (*run)(struct control_arguments *arguments))
+{
+    struct control_arguments arguments;
+    int status = control_parse(argc, argv, &arguments) ? run(&arguments) : EXIT_USAGE;
+    words_free(&arguments.rest);
+    return status;
+}
+
 bool control_take_switch(struct control_arguments *arguments, const char *name)
 {
     struct words others = {0};

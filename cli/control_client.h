@@ -19,6 +19,9 @@ struct control_arguments {
 /* Reads argv[1] onwards. Returns false, with the reason logged, on wrong usage. */
 bool control_parse(int argc, char **argv, struct control_arguments *out);
 
+/* A whole command: gives `run` the parsed arguments, and returns its exit status. */
+int control_main(int argc, char **argv, int (*run)(struct control_arguments *arguments));
+
 /* Removes a switch such as "--force" from `rest`, and says whether it was there. */
 bool control_take_switch(struct control_arguments *arguments, const char *name);
 

@@ -157,8 +157,5 @@ static int run(struct control_arguments *arguments)
 
 int command_metrics(int argc, char **argv)
 {
-    struct control_arguments arguments;
-    int status = control_parse(argc, argv, &arguments) ? run(&arguments) : EXIT_USAGE;
-    words_free(&arguments.rest);
-    return status;
+    return control_main(argc, argv, run);
 }

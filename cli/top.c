@@ -26,7 +26,7 @@ static const char usage[] =
     "  --count N           stop after so many (1, unless on a terminal)\n" CONTROL_USAGE JSON_USAGE;
 
 struct top {
-    struct control_arguments arguments;
+    const struct control_arguments *arguments;
     const char *share;
     uint64_t interval, count;
     bool on_screen, reads_keys;
@@ -207,14 +207,14 @@ static int watch(const struct top *top)
     json_t *earlier, *later;
     uint64_t then = now_ns();
 
-    int status = survey(top->arguments.socket, top->share, &earlier);
+    int status = survey(top->arguments->socket, top->share, &earlier);
     for (uint64_t done = 0; !status && done < top->count && wait_until(top, then + top->interval);
          done++) {
         uint64_t now = now_ns();
-        if ((status = survey(top->arguments.socket, top->share, &later)))
+        if ((status = survey(top->arguments->socket, top->share, &later)))
             break;
         json_t *report = compare(earlier, later, (double)(now - then) / SECOND);
-        if (top->arguments.json)
+        if (top->arguments->json)
             print_json(report);
         else
             print_table(top, report);
@@ -253,9 +253,9 @@ static int watch_with_keys(struct top *top)
     return status;
 }
 
-static int run(struct top *top)
+static int run(struct control_arguments *arguments)
 {
-    struct control_arguments *arguments = &top->arguments;
+    struct top *top = &(struct top){arguments};
     AUTO_FREE char *interval = control_take_value(arguments, "--interval");
     AUTO_FREE char *count = control_take_value(arguments, "--count");
 
@@ -279,8 +279,5 @@ static int run(struct top *top)
 
 int command_top(int argc, char **argv)
 {
-    struct top top = {0};
-    int status = control_parse(argc, argv, &top.arguments) ? run(&top) : EXIT_USAGE;
-    words_free(&top.arguments.rest);
-    return status;
+    return control_main(argc, argv, run);
 }

@@ -237,7 +237,7 @@ static int parse(const struct verb *verb, char **words, struct trace_arguments *
     return out->source ? source_parse(out->source, &source, error) : 0;
 }
 
-static int run(const struct control_arguments *common)
+static int run(struct control_arguments *common)
 {
     struct trace_arguments arguments = {.control = common->socket, .json = common->json};
     struct error error = {"give record, import, anonymize, summary, clients or replay"};
@@ -255,8 +255,5 @@ static int run(const struct control_arguments *common)
 
 int command_trace(int argc, char **argv)
 {
-    struct control_arguments common;
-    int status = control_parse(argc, argv, &common) ? run(&common) : EXIT_USAGE;
-    words_free(&common.rest);
-    return status;
+    return control_main(argc, argv, run);
 }

@@ -54,17 +54,26 @@ static void visit_share(void *arg)
     waitq_wake_all(&share->changed);
 }
 
+int command_find_share(struct command *command, struct served_share **out)
+{
+    const char *name = command_string(command, "share");
+
+    *out = name ? daemon_find_share(command->daemon, name, &command->error) : NULL;
+    if (!*out)
+        return -ENOENT;
+    if ((*out)->changing)
+        return error_set(&command->error, -EAGAIN, "share %s is starting or stopping; try again",
+                         name);
+    return 0;
+}
+
 int command_on_share(struct command *command,
                      int (*work)(struct command *command, struct share *share))
 {
-    const char *name = command_string(command, "share");
-    struct served_share *served =
-        name ? daemon_find_share(command->daemon, name, &command->error) : NULL;
-    if (!served)
-        return -ENOENT;
-    if (served->changing)
-        return error_set(&command->error, -EAGAIN, "share %s is starting or stopping; try again",
-                         name);
+    struct served_share *served;
+    int result = command_find_share(command, &served);
+    if (result < 0)
+        return result;
 
     struct visit visit = {command, &served->share, work, 0};
     worker_call(served->worker, visit_share, &visit);

@@ -42,6 +42,9 @@ command_handler command_dispatch;
 /* A member of the request. NULL, with the error set, unless it is a string. */
 const char *command_string(struct command *command, const char *key);
 
+/* The share that the request's "share" names, unless it is starting or stopping. */
+int command_find_share(struct command *command, struct served_share **out);
+
 /*
  * Runs `work` in a coroutine on the worker of the share that the request's "share" names, and
  * returns its result. `work` has the command to itself meanwhile. The share has reached its source,

@@ -44,15 +44,12 @@ static void look_for_users(void *arg)
 
 int handle_share_remove(struct command *command)
 {
-    const char *name = command_string(command, "share");
-    struct served_share *served =
-        name ? daemon_find_share(command->daemon, name, &command->error) : NULL;
-    if (!served)
-        return -ENOENT;
-    if (served->changing)
-        return error_set(&command->error, -EAGAIN, "share %s is starting or stopping; try again",
-                         name);
+    struct served_share *served;
+    int result = command_find_share(command, &served);
+    if (result < 0)
+        return result;
 
+    const char *name = command_string(command, "share");
     struct use use = {.share = &served->share};
     served->changing = true;
     worker_call(served->worker, look_for_users, &use);
@@ -65,7 +62,7 @@ int handle_share_remove(struct command *command)
                              ? "another command; wait for it"
                              : "a guest, which would hang; stop the guest, or give --force");
     }
-    int result = daemon_remove_share(served);
+    result = daemon_remove_share(served);
     return result < 0 ? error_set(&command->error, result,
                                   "share %s is removed, but its source did not confirm the last "
                                   "writes; see the daemon's log",
