@@ -3,7 +3,8 @@
 import pytest
 from harness.programs import PVNFS
 
-# nfsdcld remembers clients over a restart, which lets them reclaim.
+# nfsdcld remembers clients over a restart, which lets them reclaim. It returns before it watches
+# for the server, which waits a second for it and then remembers clients in some other way.
 SCRIPT = f"""
 modprobe -a nfsd fuse
 mount -t tmpfs none /var/lib/nfs
@@ -13,9 +14,13 @@ mount -t tmpfs none /tmp/export
 mount -t nfsd none /proc/fs/nfsd
 mount -t rpc_pipefs none /var/lib/nfs/pipes
 nfsdcld --pipefsdir /var/lib/nfs/pipes
+until grep -qs ^inotify /proc/"$(pidof -s nfsdcld)"/fdinfo/*; do sleep 0.1; done
 exportfs -i -o rw,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/tmp/export
 rpc.mountd --no-nfs-version 2 --no-nfs-version 3
-start() {{ rpc.nfsd --no-nfs-version 3 --host 127.0.0.1 2; }}
+start() {{
+    rpc.nfsd --no-nfs-version 3 --host 127.0.0.1 2
+    dmesg --read-clear | grep 'Using nfsdcld' >&2
+}}
 start
 
 /host{PVNFS} mount 'nfs://127.0.0.1/?version=4.2' /tmp/one --cache never
