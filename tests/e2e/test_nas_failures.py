@@ -14,7 +14,7 @@ from harness.fuse import ROOT
 from harness.load import CHANGES_TO_NAMES, Faults, VerifyingLoad
 from harness.nfs_wire import DELAY
 from harness.programs import PATIENCE, run, wait_until
-from harness.proxy import MOMENTS
+from harness.proxy import BEFORE, MOMENTS
 
 FAULTS = int(os.environ.get("PVNFS_FAULTS", "10"))
 SEED = int(os.environ.get("PVNFS_SEED", "1"))
@@ -117,6 +117,19 @@ def test_changes_to_names_outlast_a_restart_that_takes_the_reply(lab, version):
     share = lab.faulty_share(version)
     proxy, changes = share.proxy, (*CHANGES_TO_NAMES, "MKNOD")
     change_every_kind_of_name(share, lambda: proxy.cut_at(*changes, meanwhile=proxy.server.restart))
+
+
+def test_an_unmarked_file_is_not_taken_for_ones_own(lab, version):
+    """A rival's looks the same as one that the server died in making."""
+    share = lab.faulty_share(version)
+    proxy = share.proxy
+
+    def rival_wins():
+        (share.directory / "lock").touch(0o600)
+        proxy.server.restart()
+
+    proxy.cut_at("CREATE", "OPEN", moment=BEFORE, meanwhile=rival_wins)
+    assert share.fs.start.create(ROOT, "lock", 0o600, os.O_RDWR | os.O_EXCL).error() == errno.EEXIST
 
 
 def test_the_log_tells_of_an_outage_once(lab, version):

@@ -6,7 +6,7 @@ each write is about to replace, until a COMMIT covers it, and puts that back aft
 
 import ctypes
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,18 @@ def kernel_handle(descriptor: int) -> bytes:
     mount = ctypes.byref(ctypes.c_int())
     assert libc.name_to_handle_at(descriptor, b"", handle, mount, AT_EMPTY_PATH) == 0
     return handle.raw[8 : 8 + int.from_bytes(handle.raw[:4], "little")]
+
+
+def files_below(directory: Path) -> list[Path]:
+    """Changes no access time, by which a client knows a directory that it has made."""
+    found = []
+    with suppress(OSError), ExitStack() as stack:
+        descriptor = os.open(directory, os.O_DIRECTORY | os.O_NOATIME)
+        stack.callback(os.close, descriptor)
+        for entry in list(os.scandir(descriptor)):
+            path = directory / entry.name
+            found += files_below(path) if entry.is_dir(follow_symlinks=False) else [path]
+    return found
 
 
 @dataclass(eq=False)
@@ -71,13 +83,12 @@ class Amnesia:
         self.files: dict[bytes, VolatileFile] = {}
 
     def _find(self, handle: bytes) -> VolatileFile | None:
-        for folder, _, names in os.walk(self.directory) if handle not in self.files else ():
-            for name in names:
-                with suppress(OSError):
-                    descriptor = os.open(Path(folder, name), os.O_RDWR | os.O_NOFOLLOW)
-                    if kernel_handle(descriptor) in handle:
-                        return self.files.setdefault(handle, VolatileFile(descriptor))
-                    os.close(descriptor)
+        for path in files_below(self.directory) if handle not in self.files else ():
+            with suppress(OSError):
+                descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NOATIME)
+                if kernel_handle(descriptor) in handle:
+                    return self.files.setdefault(handle, VolatileFile(descriptor))
+                os.close(descriptor)
         return self.files.get(handle)
 
     def sending(self, call: Call):

@@ -26,6 +26,7 @@ from .programs import PATIENCE
 
 # When a trap cuts the connection.
 BEFORE, IN_CALL, AFTER, IN_REPLY = MOMENTS = ("before", "in call", "after", "in reply")
+MAKING = ("CREATE", "OPEN", "MKDIR", "MKNOD")
 
 
 @dataclass(eq=False)
@@ -106,7 +107,7 @@ class Link:
     def _pass_call(self, record: bytes):
         proxy, call = self.proxy, Call(record)
         with proxy.lock:
-            if self.is_cut:
+            if self.is_cut or (proxy.dying and call.name in MAKING):
                 return
             trap = proxy.take_trap(call)
             status = proxy.status_after_sequence(call, trap)
@@ -127,6 +128,7 @@ class Link:
         with self.proxy.lock:
             sent = self.forwarded.pop(record[:4])
             sent.answered(reply_status(record))
+            self.proxy.lock.notify_all()
         if sent.forged_status:
             record = sent.call.fail_after_sequence(record, sent.forged_status)
         if self.proxy.rewrite:
@@ -140,8 +142,11 @@ class Link:
             self._spring(sent.trap)
         elif self.is_cut:
             self.cut()
-        else:
+        elif not self.proxy.dying:
             self._to_client(framed(record))
+
+    def is_making(self) -> bool:
+        return any(sent.call.name in MAKING for sent in self.forwarded.values())
 
 
 class FaultProxy:
@@ -153,6 +158,7 @@ class FaultProxy:
         self.rewrite: Callable[[Call, bytes], bytes] | None = None  # may change a reply
         self.calls: Counter[str] = Counter()
         self.connections = self.call_count = self.forgotten_writes = 0
+        self.dying = False
 
         self.amnesia = Amnesia(server.directory)
         self.lock = threading.Condition(threading.RLock())
@@ -204,8 +210,16 @@ class FaultProxy:
 
     @contextmanager
     def server_down(self, forget=True):
+        """The server first finishes any object that it is making, though the reply is lost.
+
+        No client can tell a half-made object from a rival's, so that would give EEXIST.
+        """
+        with self.lock:
+            self.dying = True
+            assert self.lock.wait_for(lambda: not any(map(Link.is_making, self._links)), PATIENCE)
         self.server.kill()
         self._end_links()
+        self.dying = False
         self.forgotten_writes += self.amnesia.end(forget)
         try:
             yield
