@@ -3,6 +3,7 @@
 
 #include "cache/store/store.h"
 #include "core/health.h"
+#include "core/vault.h"
 
 enum cache_mode {
     CACHE_WRITE_THROUGH,
@@ -25,6 +26,7 @@ struct cache_source {
     const char *server; /* content keys are compared only within one */
     const char *name;   /* the same for every spelling of this source */
     bool readonly;
+    const struct vault *vault; /* may be NULL */
 };
 
 /*

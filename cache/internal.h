@@ -3,6 +3,7 @@
  *
  *   layer.c    the operations, other than those on data
  *   object.c   which stream a file's data is in, and when that stops being true
+ *   clock.c    what is known of the source's clock
  *   read.c     hits, fills and readahead
  *   write.c    writes, syncs and other changes to data
  *   names.c    where a file is, for messages and for replay
@@ -18,9 +19,27 @@
 
 #define CACHE_OFFSET_LIMIT ((uint64_t)1 << 43) /* what lies beyond passes through */
 #define PIECES_PER_SHARE 256
+#define CLOCK_PROOFS 8
+#define CLOCK_LIMIT ((int64_t)1 << 62) /* nanoseconds: the year 2116 */
 #define SPANS_MAX (FS_IO_MAX / CHUNK + 1)
 
 #define BELOW(cache, operation, ...) NEXT(&(cache)->layer.fs, operation, ##__VA_ARGS__)
+
+struct source_clock {
+    struct clock_proof {
+        uint64_t fsid, seen; /* at now_ns(); 0 if never */
+        int64_t time;        /* it had come that far */
+    } proofs[CLOCK_PROOFS];
+    int64_t lead; /* over the host's; it may be two seconds more */
+    bool is_read; /* else that is 0 */
+};
+
+/* Files that lost writes in the replay, for a guest that has them open from the last process. */
+struct replay_losses {
+    uint64_t *fileids;
+    size_t count;
+    bool unnamed; /* any file may have */
+};
 
 struct cache {
     struct layer layer;
@@ -30,15 +49,17 @@ struct cache {
     uint8_t origin[FILE_NAME_SIZE], domain[FILE_NAME_SIZE];
 
     struct hash_table objects;
-    uint64_t clock;          /* orders events */
-    struct list looks;       /* oldest first */
-    struct list departed;    /* objects that a look may still need */
-    int64_t source_lead;     /* of the source's clock over ours, as last seen */
+    uint64_t clock;       /* orders events */
+    struct list looks;    /* oldest first */
+    struct list departed; /* objects that a look may still need */
+    struct source_clock source_clock;
     bool has_ctime;          /* that no client can set back */
     unsigned pieces_filling; /* a stalled source must not take them all */
 
     struct log *log;     /* NULL unless it writes back, or is replaying */
     struct hints *hints; /* likewise */
+    const struct vault *vault;
+    struct replay_losses losses;
     unsigned holds;
     unsigned renames;     /* running calls that may move the ctime of any file */
     uint64_t last_rename; /* when the last one ended */
@@ -92,6 +113,7 @@ struct object {
     bool unsynced;      /* changes around the log may not be stable */
     uint64_t sending, paged_in;
     int64_t sending_deadline;
+    bool by_host_clock;      /* the deadline is, since the source's had not been read */
     unsigned unseen_batches; /* since the drain last asked for its attributes */
     struct list news;        /* on the log's list, if its entry must be written again */
     struct fs_file *news_from;
@@ -157,7 +179,7 @@ void look_end(struct cache *cache, struct look *look);
 void look_saw(struct cache *cache, const struct look *look, struct object *object,
               struct fs_attr *attr);
 /* The same for an open or a lock, after which others' earlier writes must show. */
-void look_validate(const struct look *look, struct fs_file *file, struct fs_attr *attr);
+YIELDS void look_validate(const struct look *look, struct fs_file *file, struct fs_attr *attr);
 
 /* Leaves the object an empty stream of its own. */
 void cached_discard(struct cache *cache, struct object *object);
@@ -170,8 +192,21 @@ YIELDS void cached_change_begin(struct cache *cache, struct object *object, uint
 void cached_change_end(struct cache *cache, struct object *object);
 
 struct base base_of(const struct fs_attr *attr);
-/* The source stamped `attr` a moment ago. */
-void learn_source_clock(struct cache *cache, const struct fs_attr *attr);
+
+/* --- clock.c --- */
+
+/* Times count from 1970, and stop short of CLOCK_LIMIT. */
+int64_t clock_nanoseconds(struct timespec time);
+int64_t clock_guess(const struct source_clock *clock);
+/* The longest that the file's ctime may stand still. */
+uint64_t clock_tick(const struct fs_attr *attr);
+/* Takes any attributes, as the source gave them. */
+void clock_saw(struct source_clock *clock, const struct fs_attr *attr);
+/* The source set this ctime after `since`. */
+void clock_stamped(struct source_clock *clock, const struct fs_attr *attr, uint64_t since);
+/* Whether the tick of the file's ctime is over, so that any further change will move it. */
+bool clock_guesses_old(const struct source_clock *clock, const struct fs_attr *attr);
+bool clock_proves_old(const struct source_clock *clock, const struct fs_attr *attr);
 
 /* --- read.c, write.c --- */
 

@@ -44,6 +44,24 @@ int cached_file_free(struct fs_file *file)
     return result;
 }
 
+static bool lost_in_replay(const struct cache *cache, uint64_t fileid)
+{
+    bool lost = cache->losses.unnamed;
+    for (size_t i = 0; i < cache->losses.count && !lost; i++)
+        lost = cache->losses.fileids[i] == fileid;
+    return lost;
+}
+
+/* A file that is opened for a guest that outlived the last process hears what the replay lost. */
+static void begin_writing(struct fs_file *file, const struct fs_attr *attr)
+{
+    cached_file_path(file);
+    if (vault_in(file->cache->vault, VAULT_RESUMING) && lost_in_replay(file->cache, attr->fileid)) {
+        file->object->loss = -EIO;
+        file->losses_seen--;
+    }
+}
+
 /* Every open goes to the source, which alone decides who may read what the cache holds. */
 int cached_file_open(struct cache *cache, const struct fs_cred *cred,
                      const struct fs_handle *handle, unsigned access, struct fs_attr *out,
@@ -57,7 +75,7 @@ int cached_file_open(struct cache *cache, const struct fs_cred *cred,
     if (result == 0) {
         look_validate(&look, file, out);
         if (access & FS_WRITE)
-            cached_file_path(file);
+            begin_writing(file, out);
         *opened = file;
     } else {
         file->below = NULL;
@@ -80,6 +98,7 @@ static int cache_create(struct fs *fs, const struct fs_cred *cred, const struct 
     struct cache *cache = cache_of(fs);
     struct fs_file *below;
     struct look look;
+    uint64_t start = now_ns();
 
     look_begin(cache, &look);
     int result = NEXT(fs, create, cred, dir, name, mode, access, out, &below);
@@ -87,7 +106,7 @@ static int cache_create(struct fs *fs, const struct fs_cred *cred, const struct 
         struct fs_file *file = *created =
             cached_file_new(cache, cred, cached_get(cache, &out->handle), access);
         file->below = below;
-        learn_source_clock(cache, &out->attr);
+        clock_stamped(&cache->source_clock, &out->attr, start);
         hint_name(cache, fs_handle_hash(dir), name, out);
         cached_file_path(file);
         look_validate(&look, file, &out->attr);
@@ -156,8 +175,10 @@ static int cache_lookup(struct fs *fs, const struct fs_cred *cred, const struct 
 static int cache_root(struct fs *fs, const struct fs_cred *cred, struct fs_entry *out)
 {
     int result = NEXT(fs, root, cred, out);
-    if (result == 0)
+    if (result == 0) {
+        clock_saw(&cache_of(fs)->source_clock, &out->attr);
         hint_name(cache_of(fs), 0, "", out);
+    }
     return result;
 }
 
@@ -397,6 +418,7 @@ static YIELDS struct fs *remove_layer(struct cache *cache)
     stop_writing_back(cache);
     pieces_disown(cache->store, &cache->health->cache.deduplicated_bytes);
     hash_clear(&cache->objects, NULL);
+    free(cache->losses.fileids);
     free(cache);
     return next;
 }
@@ -454,6 +476,7 @@ int cache_layer(struct fs **fs, const struct cache_options *options,
     cache->store = options->store;
     cache->health = health;
     cache->options = *options;
+    cache->vault = source->vault;
     cache->has_ctime = !((*fs)->features & FS_LACKS_POSIX_TIMES);
     list_init(&cache->looks);
     list_init(&cache->departed);

@@ -1,6 +1,6 @@
 cache_deps = [core, dependency('libcrypto'), dependency('libpmem2')]
 cache_lib = static_library('cache',
-  'layer.c', 'names.c', 'object.c', 'read.c', 'walk.c', 'warm.c', 'write.c',
+  'clock.c', 'layer.c', 'names.c', 'object.c', 'read.c', 'walk.c', 'warm.c', 'write.c',
   'log/aside.c', 'log/drain.c', 'log/locate.c', 'log/log.c', 'log/overlay.c', 'log/replay.c',
   'log/scan.c', 'log/send.c',
   'store/medium_direct.c', 'store/medium_pmem.c', 'store/index.c', 'store/journal.c',

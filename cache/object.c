@@ -12,13 +12,12 @@
  * file shows otherwise. There a rewrite that puts the mtime back leaves no trace.
  */
 #include "cache/internal.h"
+#include "core/timer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define FINE_TICK (20 * MILLISECOND)
-#define COARSE_TICK (2 * SECOND)
-#define CLOCK_MARGIN SECOND /* by which the source's clock may be behind, unknown to us */
+#define OPEN_DELAY_MAX (50 * MILLISECOND)
 
 struct object *cached_find(struct cache *cache, const struct fs_handle *handle)
 {
@@ -109,25 +108,18 @@ struct base base_of(const struct fs_attr *attr)
                          !attr->nlink};
 }
 
-static double age_of(const struct fs_attr *attr)
+static void learn_of_ctime(struct cache *cache, const struct fs_attr *attr)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return ((double)now.tv_sec - (double)attr->ctime.tv_sec) * SECOND +
-           (double)(now.tv_nsec - attr->ctime.tv_nsec);
-}
-
-void learn_source_clock(struct cache *cache, const struct fs_attr *attr)
-{
-    cache->source_lead = (int64_t)MAX(MIN(-age_of(attr), 4e18), -4e18);
+    cache->has_ctime |=
+        attr->ctime.tv_sec != attr->mtime.tv_sec || attr->ctime.tv_nsec != attr->mtime.tv_nsec;
 }
 
 /* How long a version must have been known here before no change can hide behind it. */
 static uint64_t probation_for(const struct cache *cache, const struct fs_attr *attr)
 {
-    uint64_t tick = attr->ctime.tv_nsec ? FINE_TICK : COARSE_TICK;
-    double age = age_of(attr) + (double)MIN(cache->source_lead, 0);
-    return cache->options.exclusive || age > (double)(tick + CLOCK_MARGIN) ? 0 : tick;
+    return cache->options.exclusive || clock_proves_old(&cache->source_clock, attr)
+               ? 0
+               : clock_tick(attr);
 }
 
 void cached_discard(struct cache *cache, struct object *object)
@@ -146,8 +138,6 @@ static void follow_version(struct cache *cache, struct object *object, const str
     struct stream *old = object->stream;
 
     object->version = fixed ? 0 : attr_version(attr);
-    cache->has_ctime |=
-        attr->ctime.tv_sec != attr->mtime.tv_sec || attr->ctime.tv_nsec != attr->mtime.tv_nsec;
     bool trusted = fixed || (current && (cache->has_ctime || cache->options.exclusive));
     object->stream = trusted ? stream_find(cache->store, &object->name, object->version,
                                            fixed ? 0 : probation_for(cache, attr))
@@ -210,8 +200,21 @@ static void observe(struct cache *cache, const struct look *look, struct object 
 void look_saw(struct cache *cache, const struct look *look, struct object *object,
               struct fs_attr *attr)
 {
+    clock_saw(&cache->source_clock, attr);
     if (object)
         observe(cache, look, object, attr, false);
+}
+
+/* What an exclusive share has on record is not good enough for one that is not. */
+static void name_content(const struct cache *cache, const struct fs_content *content,
+                         struct stream_name *out)
+{
+    uint8_t prefix[FILE_NAME_SIZE + 1];
+
+    memcpy(prefix, cache->origin, FILE_NAME_SIZE);
+    prefix[FILE_NAME_SIZE] = content->fixed ? 2 : cache->options.exclusive;
+    store_name(cache->store, prefix, sizeof(prefix), content->bytes, content->size, out->file);
+    memcpy(out->domain, cache->domain, FILE_NAME_SIZE);
 }
 
 /* Returns whether the name has changed. */
@@ -226,20 +229,44 @@ static bool learn_content(struct fs_file *file)
         !memcmp(content.bytes, known->bytes, content.size))
         return false;
     *known = content;
-
-    /* What an exclusive share has on record is not good enough for one that is not. */
-    uint8_t prefix[FILE_NAME_SIZE + 1];
-    memcpy(prefix, cache->origin, FILE_NAME_SIZE);
-    prefix[FILE_NAME_SIZE] = content.fixed ? 2 : cache->options.exclusive;
-    store_name(cache->store, prefix, sizeof(prefix), content.bytes, content.size,
-               object->name.file);
-    memcpy(object->name.domain, cache->domain, FILE_NAME_SIZE);
+    name_content(cache, &content, &object->name);
     return true;
+}
+
+/*
+ * The newest file that the share has seen looks old, and yet nothing proves it. Waiting out one
+ * short tick does, for it and for all older files, and costs less than fetching it twice.
+ */
+static YIELDS void await_trust(struct fs_file *file, const struct fs_attr *attr)
+{
+    struct cache *cache = file->cache;
+    const struct object *object = file->object;
+    uint64_t probation = probation_for(cache, attr);
+    struct fs_content content;
+    struct stream_name name;
+
+    if (!probation || !attr->size || !(file->access & FS_READ) || !cache->has_ctime ||
+        object->stream)
+        return;
+    if (!(file->access & FS_KEEP) &&
+        (probation > OPEN_DELAY_MAX || !clock_guesses_old(&cache->source_clock, attr)))
+        return;
+    fs_content(cache->layer.next, &object->handle, file->below, &content);
+    if (!content.size || content.fixed)
+        return;
+    name_content(cache, &content, &name);
+    uint64_t left = stream_probation_left(cache->store, &name, attr_version(attr), probation);
+    if (left)
+        coro_sleep(left, "the source's clock to tick");
 }
 
 void look_validate(const struct look *look, struct fs_file *file, struct fs_attr *attr)
 {
     struct object *object = file->object;
+
+    clock_saw(&file->cache->source_clock, attr);
+    learn_of_ctime(file->cache, attr);
+    await_trust(file, attr);
     if (learn_content(file)) {
         stream_leave(object->stream);
         object->stream = NULL;

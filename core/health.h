@@ -22,6 +22,7 @@ struct health {
         uint64_t hit_bytes, miss_bytes;
         uint64_t dirty_bytes;                /* logged, and not yet stable at the source */
         _Atomic uint64_t deduplicated_bytes; /* the store's own thread counts these */
+        bool lost_in_failed_replay;          /* of a log; the next try tells the guest */
     } cache;
 };
 

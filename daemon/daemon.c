@@ -74,6 +74,8 @@ static void free_share(struct served_share *served)
     if (served->share.vault)
         depot_drop(served->share.number, SLOT_SHARE, SLOT_LAST);
     vault_close(served->share.vault);
+    if (daemon->store)
+        store_expect_share(daemon->store, served->options->name, false);
     share_options_free(served->options);
     free(served);
     waitq_wake_all(&daemon->changed);
@@ -138,6 +140,8 @@ int daemon_add_share(struct daemon *daemon, struct share_options *options, bool 
     }
 
     options->stack.cache.store = daemon->store;
+    if (daemon->store)
+        store_expect_share(daemon->store, options->name, true);
     struct served_share *served = must_calloc(1, sizeof(*served));
     *served = (struct served_share){
         .daemon = daemon,

@@ -127,8 +127,8 @@ static void warn_of_waiting_logs(void)
 
     for (unsigned i = 0; store && store_log_status(store, i, &log); i++) {
         if (!daemon_find_share(&program.daemon, log.share, &absent))
-            log_warn("the cache may hold writes that %s has not received; they wait for a share "
-                     "named %s with that source",
+            log_warn("the cache may hold writes that %s has not received; they wait, in the log "
+                     "of %s, for a share that may write to that source",
                      log.source, log.share);
     }
 }
@@ -156,6 +156,8 @@ static bool add_shares(void)
 
     if (!program.succession.same_shares)
         roster_prune(config);
+    for (unsigned i = 0; program.daemon.store && i < config->share_count; i++)
+        store_expect_share(program.daemon.store, config->shares[i]->name, true);
     for (unsigned i = 0; i < config->share_count && !program.daemon.stopping; i++) {
         options = config->shares[i];
         if (program.succession.same_shares && !roster_find(options))

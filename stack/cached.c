@@ -32,6 +32,6 @@ int stack_add_cache(const struct source *source, const struct stack_options *opt
     for (size_t length = strlen(tree); length > 1 && tree[length - 1] == '/';)
         tree[--length] = '\0';
     AUTO_FREE char *name = must_printf("%s%s", server, tree);
-    return cache_layer(fs, &options->cache, &(struct cache_source){server, name, options->readonly},
-                       health, error);
+    struct cache_source described = {server, name, options->readonly, options->vault};
+    return cache_layer(fs, &options->cache, &described, health, error);
 }

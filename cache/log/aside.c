@@ -1,4 +1,7 @@
-/* Keeping both: writes that must not or cannot go to their file go to a copy beside it. */
+/*
+ * Keeping both. Writes that must not or cannot go to their file go to a copy beside it. So do bytes
+ * that a replay overwrites, if they may be another client's.
+ */
 #include "cache/log/internal.h"
 #include "cache/walk.h"
 
@@ -8,9 +11,12 @@
 #include <string.h>
 
 #define STEM_MAX 200 /* bytes of the original's name that leave room for the suffix */
+#define KEEPERS 32
 
 struct copy {
     struct cache *cache;
+    const char *kind;       /* in its name */
+    char *path, *directory; /* of the original, and of the copy */
     struct fs_cred cred;
     struct fs_handle dir;
     struct fs_entry entry;
@@ -32,9 +38,13 @@ static YIELDS int create_in(struct copy *copy, const char *directory, const char
     copy->dir = dir.handle;
     result = -EEXIST;
     for (unsigned n = 1; result == -EEXIST && n <= 1000; n++) {
-        snprintf(copy->name, sizeof(copy->name), "%.*s.pvnfs-conflict-%u", (int)length, stem, n);
+        snprintf(copy->name, sizeof(copy->name), "%.*s.pvnfs-%s-%u", (int)length, stem, copy->kind,
+                 n);
+        uint64_t start = now_ns();
         result = BELOW(cache, create, &copy->cred, &dir.handle, copy->name, 0600, FS_WRITE,
                        &copy->entry, &copy->file);
+        if (result == 0)
+            clock_stamped(&cache->source_clock, &copy->entry.attr, start);
     }
     if (result < 0)
         BELOW(cache, forget, &dir.handle);
@@ -81,14 +91,25 @@ static YIELDS int copy_original(struct copy *copy, struct fs_file *original)
     return (int)MIN(count, 0);
 }
 
+static YIELDS int sync_copy(struct copy *copy)
+{
+    struct cache *cache = copy->cache;
+    struct fs_file *dir;
+
+    int result = BELOW(cache, fsync, copy->file, false);
+    if (result == 0 && BELOW(cache, opendir, &copy->cred, &copy->dir, &dir) == 0) {
+        result = BELOW(cache, fsyncdir, dir);
+        BELOW(cache, closedir, dir);
+    }
+    return result;
+}
+
 static YIELDS int fill_copy(struct log *log, struct copy *copy, struct fs_file *original)
 {
-    struct cache *cache = log->cache;
     struct sending sending = {.log = log,
-                              .first = list_first(&log->queue, struct record, link),
+                              .first = container_of(log->queue.next, struct record, link),
                               .only = original->object,
                               .elsewhere = copy->file};
-    struct fs_file *dir;
 
     int result = original->below ? copy_original(copy, original) : 0;
     /* Writes that come meanwhile build on the earlier ones, so they follow them. */
@@ -96,11 +117,7 @@ static YIELDS int fill_copy(struct log *log, struct copy *copy, struct fs_file *
         while (sending.first->serial <= sending.last)
             sending.first = container_of(sending.first->link.next, struct record, link);
         sending.last = original->object->last_serial;
-        result = log_send(&sending) ?: BELOW(cache, fsync, copy->file, false);
-        if (result == 0 && BELOW(cache, opendir, &copy->cred, &copy->dir, &dir) == 0) {
-            result = BELOW(cache, fsyncdir, dir);
-            BELOW(cache, closedir, dir);
-        }
+        result = log_send(&sending) ?: sync_copy(copy);
     }
     return result;
 }
@@ -123,34 +140,143 @@ static YIELDS int find_path(struct fs_file *file, char **path)
     return result == -ENOENT ? 0 : result;
 }
 
+/* End it even after a failure. */
+static YIELDS int begin_copy(struct copy *copy, struct fs_file *original)
+{
+    int result = find_path(original, &copy->path);
+    copy->directory = must_strdup(copy->path);
+    char *slash = strrchr(copy->directory, '/');
+
+    if (result == 0 && slash) {
+        *slash = '\0';
+        result = create_copy(copy, original, copy->directory, strrchr(copy->path, '/') + 1);
+    }
+    if (result < 0 || !slash)
+        copy->file = NULL;
+    return copy->file ? 0 : result ?: -EINVAL;
+}
+
+static YIELDS void end_copy(struct copy *copy, bool keep)
+{
+    struct cache *cache = copy->cache;
+
+    if (copy->file) {
+        BELOW(cache, close, copy->file);
+        if (!keep)
+            BELOW(cache, unlink, &copy->cred, &copy->dir, copy->name);
+        BELOW(cache, forget, &copy->entry.handle);
+        BELOW(cache, forget, &copy->dir);
+    }
+    free(copy->path);
+    free(copy->directory);
+}
+
 int log_set_aside(struct log *log, struct fs_file *file, const char *why)
 {
-    struct cache *cache = log->cache;
-    struct copy copy = {.cache = cache};
-    AUTO_FREE char *path = NULL;
+    struct copy copy = {.cache = log->cache, .kind = "conflict"};
 
-    int result = find_path(file, &path);
-    AUTO_FREE char *directory = must_strdup(path);
-    char *slash = strrchr(directory, '/');
-    if (slash)
-        *slash = '\0';
-    result = result
-                 ?: !slash ? -EINVAL
-                           : create_copy(&copy, file, directory, strrchr(path, '/') + 1);
-    if (result < 0)
-        return result;
-
-    result = fill_copy(log, &copy, file);
+    int result = begin_copy(&copy, file) ?: fill_copy(log, &copy, file);
     if (result == 0) {
         log_void_writes(log, file->object, -EIO);
-        health_error(cache->health,
+        health_error(log->cache->health,
                      "%s is left as it is, since %s; this share's writes are in %s/%s",
-                     cached_file_label(path, 0).text, why, directory, copy.name);
+                     cached_file_label(copy.path, 0).text, why, copy.directory, copy.name);
     }
-    BELOW(cache, close, copy.file);
-    if (result < 0)
-        BELOW(cache, unlink, &copy.cred, &copy.dir, copy.name);
-    BELOW(cache, forget, &copy.entry.handle);
-    BELOW(cache, forget, &copy.dir);
+    end_copy(&copy, result == 0);
     return result;
+}
+
+void log_read_clock(struct fs_file *file)
+{
+    struct copy copy = {.cache = file->cache, .kind = "clock"};
+
+    begin_copy(&copy, file);
+    end_copy(&copy, false);
+}
+
+struct keeping {
+    struct log *log;
+    struct fs_file *original, *reader;
+    uint64_t old_size;
+    struct list *next; /* in the queue, which stands still */
+    struct copy copy;
+    struct coro_mutex beginning;
+    int result;
+};
+
+static bool replaces_something(const struct keeping *keeping, uint64_t offset, const uint8_t *ours,
+                               const uint8_t *theirs, size_t size)
+{
+    size_t old = MIN(size, keeping->old_size - MIN(offset, keeping->old_size));
+
+    for (size_t at = old; at < size; at++) {
+        if (theirs[at] && theirs[at] != ours[at])
+            return true;
+    }
+    return memcmp(ours, theirs, old) != 0;
+}
+
+static YIELDS int keep_under(struct keeping *keeping, const struct record *record)
+{
+    struct cache *cache = keeping->copy.cache;
+    uint8_t ours[CHUNK] BLOCK_ALIGNED, theirs[CHUNK];
+
+    if (record_read(keeping->log, record, ours) < 0)
+        return 0; /* it will not be sent */
+    ssize_t size =
+        BELOW(cache, read, keeping->reader, &FS_BUF_FLAT(theirs, record->size), record->offset);
+    if (size <= 0 || !replaces_something(keeping, record->offset, ours + record->offset % BLOCK,
+                                         theirs, (size_t)size))
+        return (int)MIN(size, 0);
+
+    coro_mutex_lock(&keeping->beginning, "the copy to be made");
+    if (!keeping->copy.path && !keeping->result)
+        keeping->result = begin_copy(&keeping->copy, keeping->original);
+    coro_mutex_unlock(&keeping->beginning);
+    ssize_t count = keeping->result
+                        ?: BELOW(cache, write, keeping->copy.file,
+                                 &FS_BUF_FLAT(theirs, (size_t)size), record->offset, 0);
+    return count < 0 ? (int)count : count < size ? -ENOSPC : 0;
+}
+
+static YIELDS void run_keeper(void *arg)
+{
+    struct keeping *keeping = arg;
+
+    while (!keeping->result && keeping->next != &keeping->log->queue) {
+        const struct record *record = container_of(keeping->next, struct record, link);
+        keeping->next = keeping->next->next;
+        int result = record->file == keeping->original ? keep_under(keeping, record) : 0;
+        keeping->result = keeping->result ?: result;
+    }
+}
+
+int log_keep_replaced(struct log *log, struct fs_file *file, uint64_t old_size)
+{
+    struct cache *cache = log->cache;
+    struct keeping keeping = {
+        log, file, NULL, old_size, log->queue.next, {.cache = cache, .kind = "replaced"}};
+    struct copy *copy = &keeping.copy;
+    struct coro_group keepers = {0};
+    struct fs_attr attr;
+
+    int result =
+        BELOW(cache, open, &file->cred, &file->object->handle, FS_READ, &attr, &keeping.reader);
+    if (result < 0)
+        return is_about_one_file(result) ? 0 : result;
+    for (unsigned i = 0; i < KEEPERS; i++)
+        coro_group_spawn(&keepers, run_keeper, &keeping);
+    coro_group_wait(&keepers, "the bytes that the replay replaces");
+    BELOW(cache, close, keeping.reader);
+
+    result = keeping.result ?: copy->file ? sync_copy(copy) : 0;
+    if (result == 0 && copy->file)
+        health_error(
+            cache->health,
+            "the daemon died while it was writing %s, so another client's change then "
+            "would not show; the bytes that the replay replaces are in %s/%s, which can be "
+            "removed if there was none",
+            cached_file_label(copy->path, 0).text, copy->directory, copy->name);
+    end_copy(copy, result == 0);
+    return result ?: 1;
 }

@@ -8,7 +8,7 @@
 
 #define DEFAULT_DELAY (2 * SECOND)
 #define DEFAULT_LANDING_TIME (5 * SECOND)
-#define DEADLINE_STEP (1100 * MILLISECOND) /* deadlines are whole seconds of a coarse clock */
+#define DEADLINE_STEP (1100 * MILLISECOND) /* a coarse clock shows that a deadline has passed */
 #define BATCH_RECORDS 4096
 #define BATCH_BYTES (32 * MIB)
 #define BATCH_FILES 32
@@ -21,7 +21,8 @@
 
 struct batch {
     struct log *log;
-    uint64_t last; /* 0 if it is empty */
+    uint64_t last;  /* 0 if it is empty */
+    uint64_t start; /* of sending */
     unsigned records, count;
     bool another_follows; /* at once */
     struct batch_file {
@@ -98,13 +99,15 @@ static void choose_batch(struct log *log, struct batch *batch)
     }
 }
 
-static int64_t landing_deadline(struct log *log)
+static void set_deadline(struct log *log, struct object *object)
 {
+    const struct source_clock *clock = &log->cache->source_clock;
     uint64_t landing = log->cache->options.landing_time ?: DEFAULT_LANDING_TIME;
 
     if (!log->broken)
         log->landed_at = now_ns() + landing + DEADLINE_STEP;
-    return time(NULL) + (MAX(log->cache->source_lead, 0) + (int64_t)landing) / (int64_t)SECOND;
+    object->sending_deadline = clock_guess(clock) + (int64_t)landing;
+    object->by_host_clock = !clock->is_read;
 }
 
 static void announce_batch(struct log *log, const struct batch *batch)
@@ -112,7 +115,7 @@ static void announce_batch(struct log *log, const struct batch *batch)
     for (unsigned i = 0; i < batch->count; i++) {
         struct object *object = batch->files[i].file->object;
         object->sending = MAX(object->sending, batch->last);
-        object->sending_deadline = landing_deadline(log);
+        set_deadline(log, object);
         log_add_news(log, batch->files[i].file);
     }
 }
@@ -138,8 +141,10 @@ static YIELDS void learn_new_base(void *arg)
     object->unseen_batches = 0;
     one->seen = ++cache->clock;
     one->result = BELOW(cache, getattr, &file->cred, &object->handle, file->below, &one->attr);
-    if (one->result == 0)
-        learn_source_clock(cache, &one->attr);
+    /* Samba moves a file's times late, or not at all once a client has set them. */
+    if (one->result == 0 && !(cache->layer.next->features & FS_LACKS_POSIX_TIMES) &&
+        !object->losses)
+        clock_stamped(&cache->source_clock, &one->attr, one->batch->start);
 }
 
 static YIELDS int for_each_file(struct batch *batch, void (*work)(void *one),
@@ -166,6 +171,7 @@ static YIELDS int send_batch(struct log *log, struct batch *batch, struct fs_fil
                               .last = batch->last,
                               .stable = batch->records <= FEW_RECORDS};
 
+    batch->start = now_ns();
     int result = log_send(&sending);
     *failed = sending.failed;
     return result ?: for_each_file(batch, sync_file, failed) ?: for_each_file(batch, learn_new_base, failed);
@@ -184,7 +190,7 @@ static void finish_batch(struct log *log, const struct batch *batch)
             object->sending = 0;
         } else {
             object->base.outdated = true;
-            object->sending_deadline = landing_deadline(log);
+            set_deadline(log, object);
         }
         log_add_news(log, one->file);
     }
@@ -202,13 +208,24 @@ static void finish_batch(struct log *log, const struct batch *batch)
     }
 }
 
+void log_report_loss(struct log *log, struct object *object, int code)
+{
+    struct replay_losses *losses = &log->cache->losses;
+
+    if (log->replaying && !object->losses) {
+        losses->fileids = must_realloc(losses->fileids, (losses->count + 1) * sizeof(uint64_t));
+        losses->fileids[losses->count++] = object->base.fileid;
+    }
+    cached_report_loss(object, code);
+    cached_discard(log->cache, object);
+}
+
 void log_void_writes(struct log *log, struct object *object, int code)
 {
     list_for_each (struct record, record, &log->queue, link)
         record->is_void |= record->file->object == object;
     object->logged_end = 0;
-    cached_report_loss(object, code);
-    cached_discard(log->cache, object);
+    log_report_loss(log, object, code);
 }
 
 /* Whether to go on at once. Waiters stay through a full source, as they would through an outage. */

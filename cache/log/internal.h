@@ -132,6 +132,8 @@ YIELDS int log_send(struct sending *sending);
 void log_run_drain(void *arg); /* takes the log */
 /* The record is done, or will never be. */
 void log_finish_record(struct log *log, struct record *record);
+/* Some of the object's logged writes will never reach it. Its files hear of `code`. */
+void log_report_loss(struct log *log, struct object *object, int code);
 /* The object's queued writes will not be sent. Its files hear of `code`. */
 void log_void_writes(struct log *log, struct object *object, int code);
 
@@ -140,6 +142,13 @@ void log_void_writes(struct log *log, struct object *object, int code);
  * open below, and says `why`. The original stays as it is.
  */
 YIELDS int log_set_aside(struct log *log, struct fs_file *file, const char *why);
+/*
+ * Copies the bytes that its queued writes will replace, if any, to a file beside it. Zeros from
+ * `old_size` on do not count. Returns 1, or 0 if its writer may not read it, or an error.
+ */
+YIELDS int log_keep_replaced(struct log *log, struct fs_file *file, uint64_t old_size);
+/* Reads the source's clock from a file that it makes beside this one, and removes. */
+YIELDS void log_read_clock(struct fs_file *file);
 
 /* --- locate.c --- */
 

@@ -126,7 +126,8 @@ static bool add_file_entry(struct log *log, struct page *page, struct fs_file *f
     struct entry_log_file entry = {
         .flags = (renames ? LOG_FILE_RENAMES : 0) |
                  (object->base.unlinked ? LOG_FILE_UNLINKED : 0) |
-                 (object->base.outdated ? LOG_FILE_OUTDATED : 0),
+                 (object->base.outdated ? LOG_FILE_OUTDATED : 0) |
+                 (object->by_host_clock ? LOG_FILE_HOST_CLOCK : 0),
         .id = object->id,
         .fileid = object->base.fileid,
         .size = object->base.size,

@@ -6,6 +6,10 @@
  * on its way, another version is another client's doing. If some were, the change is taken for
  * theirs only if it came in time, left a size that they could have left, and one of them shows.
  * None need show if the drain went on from earlier writes without asking for the version.
+ *
+ * That proves nothing, since another client's change can hide behind theirs. So the bytes that the
+ * replay then overwrites are kept, unless there is no other client, or the guest has had the file
+ * open all along: a drain that had not been interrupted would have overwritten them too.
  */
 #include "cache/log/scan.h"
 #include "cache/walk.h"
@@ -16,6 +20,7 @@
 #include <string.h>
 
 #define SECTOR 512
+#define CLOCK_TRIES 5 /* a slow one does not count */
 
 static YIELDS int find_handle(struct cache *cache, const struct entry_log_file *entry,
                               struct fs_handle *out)
@@ -108,9 +113,22 @@ static YIELDS int shows_a_write(struct log *log, const struct scanned_file *scan
     return (int)result;
 }
 
+static YIELDS bool came_in_time(const struct scanned_file *scanned)
+{
+    const struct source_clock *clock = &scanned->file->cache->source_clock;
+    int64_t time = clock_nanoseconds(scanned->attr.ctime);
+
+    if (!(scanned->entry.flags & LOG_FILE_HOST_CLOCK))
+        return time <= scanned->entry.deadline;
+    for (unsigned tries = 0; tries < CLOCK_TRIES && !clock->is_read; tries++)
+        log_read_clock(scanned->file);
+    return time - clock->lead <= scanned->entry.deadline;
+}
+
 /* Returns 1 if the file is as this share left it, 0 if not, or an error. */
 static YIELDS int is_untouched(struct log *log, const struct scanned_file *scanned)
 {
+    const struct cache *cache = log->cache;
     const struct entry_log_file *entry = &scanned->entry;
     const struct object *object = scanned->file->object;
     const struct fs_attr *attr = &scanned->attr;
@@ -118,13 +136,17 @@ static YIELDS int is_untouched(struct log *log, const struct scanned_file *scann
     if (object->base.version == entry->version ||
         ((entry->flags & LOG_FILE_RENAMES) && object->base.data_version == entry->data_version))
         return true;
-    if (!entry->sending || attr->ctime.tv_sec > entry->deadline || attr->size < entry->size ||
-        attr->size > MAX(entry->size, object->logged_end))
+    if (!entry->sending || attr->size < entry->size ||
+        attr->size > MAX(entry->size, object->logged_end) || !came_in_time(scanned))
         return false;
-    return log->cache->options.exclusive || entry->sending <= log->done ||
-                   (entry->flags & LOG_FILE_OUTDATED)
-               ? true
-               : shows_a_write(log, scanned);
+    if (cache->options.exclusive || (cache->layer.next->features & FS_HAS_NO_OTHER_CLIENT))
+        return true;
+    int result = entry->sending <= log->done || (entry->flags & LOG_FILE_OUTDATED)
+                     ? true
+                     : shows_a_write(log, scanned);
+    return result <= 0 || vault_in(cache->vault, VAULT_RESUMING)
+               ? result
+               : log_keep_replaced(log, scanned->file, entry->size);
 }
 
 static YIELDS int judge(struct log *log, const struct scanned_file *scanned)
@@ -206,9 +228,8 @@ static YIELDS int replay(struct log *log, struct scan *scan, struct error *error
     return 0;
 }
 
-static int refuse(const struct log *log, const char *why, struct error *error)
+static int refuse(const struct log *log, const char *share, const char *why, struct error *error)
 {
-    const char *share = log->cache->options.share;
     return error_set(
         error, -EROFS,
         "the cache holds writes that %.150s has not received, %s; to discard them, run "
@@ -216,59 +237,84 @@ static int refuse(const struct log *log, const char *why, struct error *error)
         store_log_source(log->claim), why, share, share);
 }
 
-static YIELDS int check_may_replay(struct log *log, const struct cache_source *source,
-                                   struct error *error)
+static YIELDS int check_may_replay(struct log *log, const char *share,
+                                   const struct cache_source *source, struct error *error)
 {
     if (strncmp(store_log_source(log->claim), source->name, LOG_SOURCE_MAX - 1) != 0)
-        return refuse(log, "so serve that source once more under this share's name", error);
+        return refuse(log, share, "so serve that source once more", error);
     if (source->readonly)
-        return refuse(log, "so serve it once without --readonly", error);
+        return refuse(log, share, "so serve it once without --readonly", error);
     int result = fs_check_writer(log->cache->layer.next);
     if (result == -EROFS)
-        return refuse(
-            log, "and never will: another daemon has taken it over, or it was rolled back", error);
+        return refuse(log, share,
+                      "and never will: another daemon has taken it over, or it was rolled back",
+                      error);
     return result ? error_set(error, result, "cannot tell whether it may still write: %s",
                               strerror(-result))
                   : 0;
 }
 
-static int claim_log(struct cache *cache, const struct cache_source *source, struct error *error)
+static int claim_log(struct cache *cache, const char *share, const struct cache_source *source,
+                     struct error *error)
 {
     AUTO_FREE struct lease *leases = NULL;
     size_t count;
 
-    struct store_log *claim =
-        store_log_open(cache->store, cache->options.share, source->name, &leases, &count);
+    struct store_log *claim = store_log_open(cache->store, share, source->name, &leases, &count);
     if (!claim)
-        return error_set(error, -EEXIST, "another share named %s is using the cache",
-                         cache->options.share);
+        return error_set(error, -EEXIST, "another share is using the write-back log of share %s",
+                         share);
     cache->log = log_new(cache, claim);
     for (size_t i = 0; i < count; i++)
         log_add_segment(cache->log, &leases[i]);
     return 0;
 }
 
-int log_open(struct cache *cache, const struct cache_source *source, struct error *error)
+/* A failure leaves cache->log set. */
+static YIELDS int replay_log_of(struct cache *cache, const char *share,
+                                const struct cache_source *source, struct error *error)
 {
     struct scan scan;
 
-    int result = claim_log(cache, source, error);
+    int result = claim_log(cache, share, source, error);
     if (result < 0)
         return result;
     struct log *log = cache->log;
     log->replaying = true;
     scan_log(log, &scan);
-    result = (scan.count ? check_may_replay(log, source, error) : 0) ?: replay(log, &scan, error);
+    if (scan.count && strcmp(share, cache->options.share) != 0)
+        log_info("%s: takes over the write-back log of share %s, which had the same source",
+                 cache->health->name, share);
+    result =
+        (scan.count ? check_may_replay(log, share, source, error) : 0) ?: replay(log, &scan, error);
     scan_free(&scan);
-    if (result < 0)
+    if (result < 0) {
+        cache->health->cache.lost_in_failed_replay |= cache->losses.count || cache->losses.unnamed;
         return result;
-
-    /* A new log, so that nothing torn in the old one can ever be taken for part of it. */
+    }
     log->replaying = false;
     log_close(log);
     cache->log = NULL;
-    result = claim_log(cache, source, error);
+    return 0;
+}
+
+int log_open(struct cache *cache, const struct cache_source *source, struct error *error)
+{
+    /* A share that resumes has kept its name, and the next may be about to claim its own log. */
+    bool takes_strays = !source->readonly && !vault_in(source->vault, VAULT_RESUMING);
+    char former[LOG_SHARE_MAX] = "";
+    int result = 0;
+
+    cache->losses.unnamed = cache->health->cache.lost_in_failed_replay;
+    while (!result && takes_strays && store_next_stray_log(cache->store, source->name, former)) {
+        if (strcmp(former, cache->options.share) != 0)
+            result = replay_log_of(cache, former, source, error);
+    }
+    result = result ?: replay_log_of(cache, cache->options.share, source, error);
+    /* A new log, so that nothing torn in the old one can ever be taken for part of it. */
+    result = result ?: claim_log(cache, cache->options.share, source, error);
     if (result == 0) {
+        cache->health->cache.lost_in_failed_replay = false;
         cache->log->broken = cache->log->segment_count;
         log_start(cache->log);
     }

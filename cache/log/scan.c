@@ -107,6 +107,7 @@ static void report_gap(struct log *log, const struct scan *scan, uint64_t count)
 {
     struct health *health = log->cache->health;
 
+    log->cache->losses.unnamed = true;
     list_for_each (struct scanned_file, file, &scan->files, order)
         log_error("%s: %s may lack writes that were synced", health->name,
                   cached_file_label(file->entry.path, file->entry.fileid).text);

@@ -88,8 +88,7 @@ static void report_damage(struct log *log, struct record *record)
                  cached_file_label(cached_file_path(record->file), object->base.fileid).text,
                  record->size, (uintmax_t)record->offset);
     record->is_void = true;
-    cached_report_loss(object, -EIO);
-    cached_discard(log->cache, object);
+    log_report_loss(log, object, -EIO);
 }
 
 static YIELDS int write_out(struct sending *sending, struct fs_file *file, struct fs_buf *buf,

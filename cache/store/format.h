@@ -121,7 +121,8 @@ struct entry_file {
 enum log_file_flag {
     LOG_FILE_RENAMES = 1 << 0, /* the share's own changes of names may have moved its ctime */
     LOG_FILE_UNLINKED = 1 << 1,
-    LOG_FILE_OUTDATED = 1 << 2, /* writes that are done have moved its versions */
+    LOG_FILE_OUTDATED = 1 << 2,   /* writes that are done have moved its versions */
+    LOG_FILE_HOST_CLOCK = 1 << 3, /* its deadline is by the host's clock, and not the source's */
 };
 
 /* Precedes the file's writes in each page. The path is stored up to its NUL. */
@@ -131,7 +132,7 @@ struct entry_log_file {
     uint64_t id;
     uint64_t fileid, size, version, data_version; /* at the source, before what is not done */
     uint64_t sending; /* writes up to this serial may be on their way there; or 0 */
-    int64_t deadline; /* a later ctime, in seconds, is not their doing */
+    int64_t deadline; /* a later ctime, in nanoseconds, is not their doing */
     struct fs_cred cred;
     struct fs_handle handle;
     uint8_t key_size, key[FS_HANDLE_MAX];

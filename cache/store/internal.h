@@ -29,6 +29,7 @@ struct store_log {
     char share[LOG_SHARE_MAX], source[LOG_SOURCE_MAX];
     uint32_t segments;
     bool in_use;
+    bool awaited; /* by a share of its name */
 };
 
 struct segment {

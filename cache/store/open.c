@@ -100,17 +100,34 @@ static int attach(struct opening *opening, uint64_t size)
     return 0;
 }
 
-static YIELDS bool is_blank(struct medium *medium)
+static bool is_zeros(const uint8_t *data, size_t size)
 {
+    return !size || (!data[0] && !memcmp(data, data + 1, size - 1));
+}
+
+/* The medium ends at a multiple of SIZE_STEP, and other programs' marks at the device's true end.
+ */
+static bool ends_blank(const struct opening *opening)
+{
+    size_t size = SIGNATURE_AREA + opening->capacity % SIZE_STEP;
+    AUTO_FREE uint8_t *data = must_calloc(1, size);
+
+    return !fcntl(opening->fd, F_SETFL, 0) &&
+           pread(opening->fd, data, size, (off_t)(opening->capacity - size)) == (ssize_t)size &&
+           is_zeros(data, size);
+}
+
+static YIELDS bool is_blank(const struct opening *opening)
+{
+    struct medium *medium = opening->medium;
     uint8_t data[CHUNK] BLOCK_ALIGNED;
 
     for (uint64_t at = 0; at < 2 * SIGNATURE_AREA; at += CHUNK) {
         uint64_t offset = at < SIGNATURE_AREA ? at : medium->size - 2 * SIGNATURE_AREA + at;
-        if (medium->ops->read(medium, data, CHUNK, offset) < 0 || data[0] ||
-            memcmp(data, data + 1, CHUNK - 1))
+        if (medium->ops->read(medium, data, CHUNK, offset) < 0 || !is_zeros(data, CHUNK))
             return false;
     }
-    return true;
+    return medium->size == opening->capacity || ends_blank(opening);
 }
 
 /* All at once, so that a full file system shows now and not in the middle of a write. */
@@ -180,7 +197,7 @@ static YIELDS int load_or_make(struct opening *opening, struct store **out)
     if (result == 0)
         return resize(opening, out);
     bool unknown = result == -EMEDIUMTYPE || result == -EUCLEAN || result == -EPROTO;
-    if ((unknown && options->format) || (result == -EMEDIUMTYPE && is_blank(opening->medium)))
+    if ((unknown && options->format) || (result == -EMEDIUMTYPE && is_blank(opening)))
         return make_anew(opening, out);
     return result;
 }

@@ -237,6 +237,31 @@ struct store_log *store_log_open(struct store *store, const char *share, const c
     return log;
 }
 
+void store_expect_share(struct store *store, const char *share, bool expected)
+{
+    store_lock(store);
+    struct store_log *log = log_named(store, share, NULL);
+    if (log)
+        log->awaited = expected;
+    store_unlock(store);
+}
+
+bool store_next_stray_log(struct store *store, const char *source, char share[LOG_SHARE_MAX])
+{
+    const struct store_log *next = NULL;
+
+    store_lock(store);
+    list_for_each (struct store_log, log, &store->logs, link) {
+        if (!log->in_use && !log->awaited && !strncmp(log->source, source, LOG_SOURCE_MAX - 1) &&
+            strcmp(log->share, share) > 0 && (!next || strcmp(log->share, next->share) < 0))
+            next = log;
+    }
+    if (next)
+        memcpy(share, next->share, LOG_SHARE_MAX);
+    store_unlock(store);
+    return next;
+}
+
 const char *store_log_source(const struct store_log *log)
 {
     return log->source;

@@ -50,6 +50,8 @@ struct store_log;
  */
 struct store_log *store_log_open(struct store *store, const char *share, const char *source,
                                  struct lease **left, size_t *count);
+/* Replaces `share` with the next name, in order, that has left a log of this source and is gone. */
+bool store_next_stray_log(struct store *store, const char *source, char share[LOG_SHARE_MAX]);
 const char *store_log_source(const struct store_log *log);
 /* Segments that have not been released wait for the next open. */
 void store_log_close(struct store *store, struct store_log *log);

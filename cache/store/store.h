@@ -77,5 +77,8 @@ struct store_log_status {
 /* Describes the nth write-back log, if there are so many. */
 bool store_log_status(struct store *store, unsigned nth, struct store_log_status *out);
 
+/* Says whether the daemon has a share of this name. If not, its log goes to any of its source. */
+void store_expect_share(struct store *store, const char *share, bool expected);
+
 /* Throws away a log that is not in use. -ENOENT, -EBUSY, or the device's error. */
 YIELDS int store_discard_log(struct store *store, const char *share);

@@ -59,19 +59,40 @@ static void displace(struct store *store, struct file_record *record, uint64_t v
     record->too_new = false;
 }
 
-static struct stream *find(struct store *store, const struct stream_name *name, uint64_t version,
-                           uint64_t probation)
+static struct file_record *sight(struct store *store, const struct stream_name *name,
+                                 uint64_t version)
 {
     struct file_record *record = index_file(&store->index, name->file, true);
-    uint64_t now = now_ns();
 
     if (!record->stream || record->version != version) {
         displace(store, record, version);
         record->too_new = true;
-        record->stream = now;
+        record->stream = now_ns();
     }
+    return record;
+}
+
+static uint64_t probation_left(const struct file_record *record, uint64_t probation)
+{
+    return record->too_new ? probation - MIN(now_ns() - record->stream, probation) : 0;
+}
+
+uint64_t stream_probation_left(struct store *store, const struct stream_name *name,
+                               uint64_t version, uint64_t probation)
+{
+    store_lock(store);
+    uint64_t left = store->failed ? 0 : probation_left(sight(store, name, version), probation);
+    store_unlock(store);
+    return left;
+}
+
+static struct stream *find(struct store *store, const struct stream_name *name, uint64_t version,
+                           uint64_t probation)
+{
+    struct file_record *record = sight(store, name, version);
     bool known = !record->too_new;
-    if (!known && now - record->stream < probation)
+
+    if (probation_left(record, probation))
         return NULL;
     if (!known) {
         record->too_new = false;

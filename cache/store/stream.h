@@ -28,6 +28,9 @@ void store_name(const struct store *store, const void *one, size_t one_size, con
  */
 struct stream *stream_find(struct store *store, const struct stream_name *name, uint64_t version,
                            uint64_t probation);
+/* Starts that probation if need be. */
+uint64_t stream_probation_left(struct store *store, const struct stream_name *name,
+                               uint64_t version, uint64_t probation);
 /* An empty one. Only a `lasting` stream can be put on record later. */
 struct stream *stream_new(struct store *store, const struct stream_name *name, const void *owner,
                           bool lasting);

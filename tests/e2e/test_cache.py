@@ -339,6 +339,16 @@ def test_a_block_device_is_formatted_only_if_blank_or_told(lab, server, disk):
         daemon.stop()
 
 
+def test_a_mark_in_a_devices_last_sector_is_seen(lab, disk):
+    """Such as a RAID member's. A store ends earlier, at a multiple of 2 MiB."""
+    image, size = disk / "image", 33 * MIB + 512
+    image.write_bytes(bytes(size - 1) + b"x")
+    assert "--cache-format overwrites it" in refusal(lab, "--cache-device", image)
+    image.write_bytes(bytes(size))
+    daemon = lab.daemon(str(lab.directory()), "--cache-device", image)
+    assert cache(daemon, "status")["state"] == "ok"
+
+
 def test_two_daemons_cannot_share_a_store(lab, server):
     options = cache_options(lab)
     start(lab, server, options)

@@ -1,5 +1,6 @@
 """The write-back log, through the daemon. PVNFS_KILLS sets how often the last test kills it."""
 
+import errno
 import fcntl
 import os
 import random
@@ -147,6 +148,41 @@ def test_damage_names_the_file(lab):
     assert (source.directory / "d/f").read_bytes() == b"old old old"
 
 
+def test_a_guest_that_outlives_a_crash_hears_of_a_conflict(lab):
+    source = lab.source("nfs4.2")
+    daemon, fs = start(lab, source, holding_back(lab))
+    files = [fs.create(ROOT, name) for name in "ab"]
+    for file in files:
+        fs.write(file, b"ours")
+        fs.fsync(file)
+    (source.directory / "a").write_bytes(b"their data")
+    daemon.crash()
+    fs.fsync(files[1])
+    daemon.crash()
+    with pytest.raises(OSError) as lost:
+        fs.fsync(files[0])
+    assert lost.value.errno == errno.EIO
+    fs.fsync(files[0])
+    assert (source.directory / "a").read_bytes() == b"their data"
+
+
+def test_a_renamed_share_replays_its_old_log(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    daemon = lab.service({"renamed": source.url}, f"cache-dir = {store_file(options).parent}")
+    assert path.read_bytes() == b"old oursold"
+    assert cache(daemon, "status")["logs"] == []
+
+
+def test_a_log_waits_for_its_own_share_if_that_is_there(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    shares = {"other": source.url, "default": source.url}
+    daemon = lab.service(shares, f"cache-dir = {store_file(options).parent}")
+    assert path.read_bytes() == b"old oursold"
+    assert "takes over" not in daemon.log()
+
+
 def test_a_log_goes_only_to_its_own_source(lab):
     source, options = lab.source("local"), holding_back(lab)
     path = leave_a_log(lab, source, options)
@@ -219,6 +255,8 @@ def test_kills_lose_nothing_that_was_synced(lab, kind):
     for _ in range(KILLS + 1):
         daemon, fs = start(lab, source, [*options, chance.choice(["0.001", "0.02", "60"])])
         assert history.whole_groups_at_source() >= synced
+        for copy in source.directory.glob("?.pvnfs-replaced-1"):
+            copy.unlink()
         assert sorted(source.directory.iterdir()) == history.paths
         files = [fs.open_path(path.name) for path in history.paths]
         assert [read_open(fs, file) for file in files] == [p.read_bytes() for p in history.paths]

@@ -12,6 +12,7 @@
 
 uint64_t random_state = 1;
 void (*on_step)(void);
+struct vault *rig_vault;
 
 uint64_t random_below(uint64_t limit)
 {
@@ -117,6 +118,14 @@ struct fs_file {
     unsigned number;
 };
 
+static struct timespec running_clock(const struct nas *nas)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    now.tv_sec += nas->lead;
+    return now;
+}
+
 static int nas_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                        struct fs_file *file, struct fs_attr *out)
 {
@@ -129,6 +138,8 @@ static int nas_getattr(struct fs *fs, const struct fs_cred *cred, const struct f
     const struct contents *now = &nas_of(fs)->now[number];
     struct timespec time = {nas_of(fs)->epoch,
                             nas_of(fs)->clock_stopped ? 0 : (long)now->changes + 1};
+    if (number == FILES)
+        time = running_clock(nas_of(fs));
     *out = (struct fs_attr){.fileid = number + 1,
                             .size = now->size,
                             .mtime = time,
@@ -154,7 +165,8 @@ static int nas_create(struct fs *fs, const struct fs_cred *cred, const struct fs
                       const char *name, uint32_t mode, unsigned access, struct fs_entry *out,
                       struct fs_file **file)
 {
-    nas_of(fs)->created++;
+    nas_of(fs)->conflicts += strstr(name, "conflict") != NULL;
+    nas_of(fs)->replaced += strstr(name, "replaced") != NULL;
     out->handle = handle_of(FILES);
     return nas_open(fs, cred, &out->handle, access, &out->attr, file);
 }
@@ -236,6 +248,8 @@ static ssize_t nas_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf
 static int nas_root(struct fs *fs, const struct fs_cred *cred, struct fs_entry *out)
 {
     *out = (struct fs_entry){handle_of(ROOT_NUMBER), {.mode = S_IFDIR | 0700}};
+    if (!nas_of(fs)->hides_clock)
+        out->attr.ctime = running_clock(nas_of(fs));
     return 0;
 }
 
@@ -298,6 +312,7 @@ void nas_init(struct nas *nas)
     memset(nas, 0, sizeof(*nas));
     nas->fs = (struct fs){.ops = &ops, .protocol = "memory", .features = FS_LASTING_HANDLES};
     nas->epoch = time(NULL) - 60;
+    nas->lead = -50;
 }
 
 void nas_forget_unsynced(struct nas *nas)
@@ -315,10 +330,12 @@ int rig_start(struct rig *rig, struct disk *disk, struct nas *nas, struct cache_
     store_start(rig->store, NULL);
     options.store = rig->store;
     options.share = "share";
-    result = cache_layer(&rig->fs, &options, &(struct cache_source){"nas", "nas", false},
+    result = cache_layer(&rig->fs, &options, &(struct cache_source){"nas", "nas", false, rig_vault},
                          &rig->health, &rig->error);
     if (result < 0)
         store_close(rig->store);
+    else
+        ON(rig, root, &(struct fs_cred){0}, &(struct fs_entry){0});
     return result;
 }
 

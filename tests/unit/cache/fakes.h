@@ -36,9 +36,12 @@ struct contents {
 struct nas {
     struct fs fs;
     struct contents now[FILES + 1], stable[FILES + 1];
-    time_t epoch;
-    bool clock_stopped; /* changes leave the timestamps as they are */
-    unsigned created, reads, getattrs;
+    time_t epoch;                 /* stamped on the first FILES files */
+    time_t lead;                  /* of the clock that stamps the others, and the top directory */
+    bool hides_clock;             /* the top directory is from 1970 */
+    bool clock_stopped;           /* changes leave the timestamps as they are */
+    unsigned conflicts, replaced; /* such copies have been created */
+    unsigned reads, getattrs;
     int write_error;
     bool lost_the_right; /* to write */
     void (*on_write)(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,
@@ -60,6 +63,8 @@ struct rig {
     struct health health;
     struct error error;
 };
+
+extern struct vault *rig_vault;
 
 #define ON(rig, operation, ...) (rig)->fs->ops->operation((rig)->fs, ##__VA_ARGS__)
 

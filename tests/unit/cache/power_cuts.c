@@ -94,7 +94,9 @@ static void check_stable_up_to(unsigned file, uint32_t last)
 static void check_order(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,
                         size_t size)
 {
-    CHECK(file < FILES && !(offset % WORD) && !(size % WORD));
+    CHECK(!(offset % WORD) && !(size % WORD));
+    if (file == FILES)
+        return; /* a copy of what a replay replaces */
     for (size_t i = 0, place = offset / WORD; i < size / WORD; i++, place++) {
         uint32_t number = words[i] >> 32, there = nas->now[file].words[place] >> 32;
         CHECK(number && number <= world->write_count && words[i] == word_for(number, place));
@@ -327,8 +329,10 @@ static YIELDS void run_until_the_cut(void)
     world->options.mode = random_below(5) ? CACHE_WRITE_BACK : CACHE_WRITE_THROUGH;
     world->options.drain_delay = random_below(2) ? 1 : 1000 * SECOND;
     world->options.landing_time = 1; /* the source's clock stands still */
+    world->nas.replaced = 0;
     CHECK(rig_start(&rig, disk, &world->nas, world->options) == 0);
-    CHECK(!world->nas.created && (disk_dies || !rig.health.errors));
+    CHECK(!world->nas.conflicts && (disk_dies || rig.health.errors == world->nas.replaced));
+    CHECK(!world->options.exclusive || !world->nas.replaced);
     totals.cut_replays += !steps_left;
     for (unsigned i = 0; i < FILES; i++)
         check_survivor(i);

@@ -30,6 +30,9 @@ static void change_at_source(unsigned file, int byte)
 
 static int set_up(void **state)
 {
+    static struct vault vault;
+
+    rig_vault = &vault;
     nas_init(&nas);
     change_at_source(0, 'a');
     change_at_source(1, 'a');
@@ -76,24 +79,73 @@ static int at_source(unsigned file, unsigned block)
     return ((uint8_t *)nas.now[file].words)[block * BLOCK];
 }
 
-static void a_change_within_one_tick_shows_at_the_next_open_or_lock(void **state)
+/* By a clock that shows whole seconds, and so mostly the same as at the last change. */
+static void change_now(time_t lead, int byte)
 {
     nas.clock_stopped = true;
-    nas.epoch = time(NULL); /* whole seconds: a tick of two */
+    nas.epoch = time(NULL) + lead;
+    change_at_source(0, byte);
+}
+
+static void change_within_one_tick(time_t lead)
+{
+    nas.lead = lead - 1;
+    change_now(lead, 'a');
     start(through);
     open_and_read('a');
-    change_at_source(0, 'b');
+    change_now(lead, 'b');
     struct fs_file *file = rig_open(&rig, 0, FS_READ);
     assert_reads(file, 'b');
-    change_at_source(0, 'c');
+    change_now(lead, 'c');
     assert_int_equal(ON(&rig, lock, file, &(struct fs_lock){.type = F_RDLCK}), 0);
     assert_reads(file, 'c');
     ON(&rig, close, file);
     rig_stop(&rig);
 
-    change_at_source(0, 'd');
+    change_now(lead, 'd');
     start(through);
     open_and_read('d');
+    rig_stop(&rig);
+}
+
+static void a_change_within_one_tick_shows_at_the_next_open_or_lock(void **state)
+{
+    change_within_one_tick(0);
+}
+
+static void so_it_does_when_the_sources_clock_is_an_hour_behind(void **state)
+{
+    change_within_one_tick(-3600);
+}
+
+static void a_ctime_from_the_future_vouches_for_no_other_file(void **state)
+{
+    nas.lead = 3600;
+    change_now(-3600, 'a');
+    start(through);
+    open_and_read('a');
+    change_now(-3600, 'b');
+    open_and_read('b');
+    rig_stop(&rig);
+}
+
+static void the_newest_file_is_cached_at_its_first_read(void **state)
+{
+    nas.hides_clock = true;
+    start(through);
+    assert_true(open_and_read('a'));
+    assert_false(open_and_read('a'));
+    rig_stop(&rig);
+}
+
+static void warming_keeps_a_file_that_has_just_changed(void **state)
+{
+    nas.epoch = time(NULL) + 3600;
+    start(through);
+    struct fs_file *file = rig_open(&rig, 0, FS_READ | FS_KEEP);
+    assert_reads(file, 'a');
+    ON(&rig, close, file);
+    assert_false(open_and_read('a'));
     rig_stop(&rig);
 }
 
@@ -175,6 +227,38 @@ static void a_damaged_page_of_the_log_is_reported(void **state)
     assert_non_null(strstr(rig.health.last_error.text, "1 writes are lost"));
     assert_int_equal(at_source(0, 0), 'a');
     assert_int_equal(at_source(0, 2), 'z');
+    rig_stop(&rig);
+}
+
+/* Once, and only through the file that it has had open all along. */
+static void assert_survivor_hears(unsigned number, int code)
+{
+    rig_vault->phase = VAULT_RESUMING;
+    struct fs_file *file = rig_open(&rig, number, FS_WRITE);
+    rig_vault->phase = VAULT_LIVE;
+    struct fs_file *later = rig_open(&rig, number, FS_WRITE);
+    assert_int_equal(ON(&rig, fsync, file, false), code);
+    assert_int_equal(ON(&rig, close, file), 0);
+    assert_int_equal(ON(&rig, close, later), 0);
+}
+
+static void a_guest_that_survived_hears_of_damage(void **state)
+{
+    leave_a_log();
+    block_full_of('y')[7] ^= 1;
+    start(back);
+    assert_survivor_hears(0, 0);
+    assert_survivor_hears(1, -EIO);
+    rig_stop(&rig);
+}
+
+static void it_hears_of_a_damaged_page_for_every_file(void **state)
+{
+    leave_a_log();
+    block_full_of('x')[(SEGMENT_BLOCKS_MIN - 3) * BLOCK + 100] ^= 1;
+    start(back);
+    assert_survivor_hears(0, -EIO);
+    assert_survivor_hears(2, -EIO);
     rig_stop(&rig);
 }
 
@@ -264,9 +348,10 @@ static void cut_before_block_10(struct nas *now, unsigned file, const uint64_t *
     }
 }
 
-/* Returns how many copies the replay made. */
-static unsigned cut_a_run_of_barriers(time_t later_change)
+static void cut_a_run_of_barriers(time_t lead)
 {
+    nas.lead = lead;
+    nas.epoch = time(NULL) + lead;
     start(back);
     struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
     for (unsigned i = 0; i < 20; i++) {
@@ -283,21 +368,56 @@ static unsigned cut_a_run_of_barriers(time_t later_change)
     disk = disk_at_cut;
     nas = nas_at_cut;
     nas.on_write = NULL;
-    nas.epoch += later_change;
-    start(back);
+}
+
+/* Returns how many conflicts it found. */
+static unsigned replay(struct cache_options options)
+{
+    start(options);
     rig_stop(&rig);
-    return nas.created;
+    return nas.conflicts;
 }
 
 static void a_run_of_barriers_drains_at_one_call_each_and_replays(void **state)
 {
-    assert_int_equal(cut_a_run_of_barriers(0), 0);
+    cut_a_run_of_barriers(0);
+    assert_int_equal(replay((struct cache_options){.exclusive = true}), 0);
     assert_int_equal(at_source(0, 19), 'x');
+    assert_int_equal(nas.replaced, 0);
+}
+
+static void a_change_that_hides_behind_the_drains_own_is_kept(void **state)
+{
+    cut_a_run_of_barriers(0);
+    memset((uint8_t *)nas.now[0].words + 15 * BLOCK, 't', BLOCK);
+    nas.now[0].changes++;
+    assert_int_equal(replay(back), 0);
+    assert_int_equal(at_source(0, 15), 'x');
+    assert_int_equal(at_source(FILES, 15), 't');
+    assert_int_equal(nas.stable[FILES].changes, nas.now[FILES].changes);
+    assert_non_null(strstr(rig.health.last_error.text, ".pvnfs-replaced-1"));
+}
+
+static void a_clock_that_is_ahead_makes_no_conflict(void **state)
+{
+    cut_a_run_of_barriers(3600);
+    assert_int_equal(replay(back), 0);
+    assert_int_equal(at_source(0, 19), 'x');
+}
+
+static void a_clock_that_is_behind_hides_no_conflict(void **state)
+{
+    cut_a_run_of_barriers(-86400);
+    nas.epoch += 3600;
+    assert_int_equal(replay(back), 1);
+    assert_int_equal(at_source(0, 19), 'a');
 }
 
 static void a_change_after_such_a_run_is_a_conflict(void **state)
 {
-    assert_int_equal(cut_a_run_of_barriers(3600), 1);
+    cut_a_run_of_barriers(0);
+    nas.epoch += 3600;
+    assert_int_equal(replay(back), 1);
     assert_int_equal(at_source(0, 19), 'a');
     assert_int_equal(at_source(FILES, 19), 'x');
 }
@@ -374,6 +494,7 @@ static void a_log_that_a_failed_device_kept_does_not_undo_later_writes(void **st
     struct cache_options options = back;
 
     options.landing_time = 1;
+    nas.lead = 0;
     start(options);
     struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
     write_block(file, 0, 'x');
@@ -441,15 +562,24 @@ static int run(void *unused)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_change_within_one_tick_shows_at_the_next_open_or_lock),
+        TEST(so_it_does_when_the_sources_clock_is_an_hour_behind),
+        TEST(a_ctime_from_the_future_vouches_for_no_other_file),
+        TEST(the_newest_file_is_cached_at_its_first_read),
+        TEST(warming_keeps_a_file_that_has_just_changed),
         TEST(a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed),
         TEST(a_file_is_marked_before_its_first_write),
         TEST(damaged_logged_data_is_reported_by_file),
         TEST(a_damaged_page_of_the_log_is_reported),
+        TEST(a_guest_that_survived_hears_of_damage),
+        TEST(it_hears_of_a_damaged_page_for_every_file),
         TEST(a_log_survives_the_loss_of_one_header_and_one_superblock),
         TEST(a_share_that_is_no_longer_the_writer_keeps_its_log),
         TEST(a_full_source_stalls_the_drain_and_then_a_full_log_the_writer),
         TEST(syncs_do_not_carry_a_log_past_its_size),
         TEST(a_run_of_barriers_drains_at_one_call_each_and_replays),
+        TEST(a_change_that_hides_behind_the_drains_own_is_kept),
+        TEST(a_clock_that_is_ahead_makes_no_conflict),
+        TEST(a_clock_that_is_behind_hides_no_conflict),
         TEST(a_change_after_such_a_run_is_a_conflict),
         TEST(a_hold_leaves_nothing_in_the_log),
         TEST(a_hold_catches_a_write_that_has_begun),
