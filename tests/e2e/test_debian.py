@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness.debian import SLOW, System, download, in_tree, make_golden_tree, seal
+from harness.guide import recipe
 from harness.installed import do_the_main_job
 from harness.programs import PATIENCE, SCRIPTS, TOP, pvnfs, run
 
@@ -123,7 +124,7 @@ def test_the_service_and_its_upgrade(lab, debs):
     in_tree(fleet.golden, "dpkg -i /root/debs/*.deb /root/pvnfs_*.deb")
     (fleet.golden / "etc/pvnfs/conf.d/a.conf").write_text(
         "[daemon]\ncache-dir = /var/cache/pvnfs\ncache-size = 16M\ncache-io = direct\n"
-        "[share a]\nsource = /dev/shm\nsocket-path = /run/pvnfs/a.sock\n"
+        "[share a]\nsource = /dev/shm\nsocket-path = /run/pvnfs/a.sock\nmax-iops = 20\n"
     )
     system = fleet.boot("golden")
     system.log_in()
@@ -136,9 +137,8 @@ def test_the_service_and_its_upgrade(lab, debs):
     serving = "readlink /proc/[0-9]*/exe | grep -cx /usr/bin/pvnfsd"
     system.run(f"pvnfs share add b /dev/shm --socket-path /run/pvnfs/b.sock; {load} --seconds 0.2")
     main = system.run("systemctl show pvnfs -p MainPID")
-    system.run(
-        f"{load} --seconds 3600 2>/tmp/load & until pvnfs status a | grep -q mounted; do :; done"
-    )
+    system.run(f"{load} --seconds 3600 2>/tmp/load & :")
+    system.run("until pvnfs status a | grep -q mounted; do sleep 1; done")
     system.run("dpkg -i /root/pvnfs_*.deb")
     assert int(system.run(serving)) > 0
     system.run("systemctl is-enabled pvnfs-metrics", status=1)
@@ -152,6 +152,14 @@ def test_the_service_and_its_upgrade(lab, debs):
         "systemctl start pvnfs-metrics; until exec 3<>/dev/tcp/127.0.0.1/9649; do sleep 1; done"
     )
     assert "pvnfs_up 1" in system.run(r"printf 'GET /metrics HTTP/1.0\r\n\r\n' >&3; grep _up <&3")
+    assert system.run("systemctl stop pvnfs; systemctl show pvnfs -p Result") == "Result=success"
+
+    drop_in = "/etc/systemd/system/pvnfs.service.d"
+    settings = recipe("operations.md", "[Service]").replace("\n", r"\n")
+    system.run(f"groupadd -f kvm; useradd -r pvnfs; mkdir {drop_in}")
+    system.run(f"printf '{settings}' >{drop_in}/user.conf; systemctl daemon-reload")
+    system.run("systemctl start pvnfs && systemctl reload pvnfs || { journalctl -u pvnfs; false; }")
+    assert system.run(f"{load} --seconds 0.2 >/dev/null && stat -c %U /run/pvnfs/a.sock") == "pvnfs"
     assert system.run("systemctl stop pvnfs; systemctl show pvnfs -p Result") == "Result=success"
 
 

@@ -1,4 +1,4 @@
-"""What `meson install` puts in place. test_packages.py has the slower ways to install."""
+"""What `meson install` puts in place. test_debian.py has the slower ways to install."""
 
 import json
 import os

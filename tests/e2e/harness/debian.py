@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import time
 from pathlib import Path
 
 from .libvirt import Console
@@ -72,6 +73,7 @@ class System:
         self.run("stty -echo; dmesg -n 1; export SYSTEMD_PAGER= SYSTEMD_COLORS=0")
 
     def run(self, line: str, status=0) -> str:
+        print(f"{time.strftime('%T')} {line}", flush=True)
         self.console.send(f"echo '<<''<'; {{ {line}; }} </dev/null; echo \">>\"\">$?.\"")
         self.console.expect("<<<", SLOW)
         output = re.sub(r"\033\[[0-9;?]*[a-zA-Z]", "", self.console.expect(">>>", SLOW)).strip()
