@@ -10,5 +10,6 @@ trace_tools_lib = static_library('trace-tools',
   'capture/capture.c', 'capture/fragments.c', 'capture/mapped.c', 'capture/nfs.c',
   'capture/nfs_shapes.c',
   'capture/packet.c', 'capture/rpc.c', 'capture/shape.c', 'capture/stream.c', 'capture/tcp.c',
+  'capture/window.c',
   dependencies: trace_tools_deps)
 trace_tools = declare_dependency(link_with: trace_tools_lib, dependencies: trace_tools_deps)

@@ -287,15 +287,28 @@ def test_a_file_that_is_cut_short(sample, container):
     assert b"ends in the middle of packet 500" in piped.stderr
 
 
-def test_a_mapped_file_reads_as_a_pipe_does(sample):
-    """It is longer than one window, and libpcap must take over at a packet that is too long."""
-    packets = [p for n in range(8) for p in Wire(client_port=n + 1).packets(sample.messages)]
+@pytest.mark.parametrize(
+    ("container", "options"),
+    [
+        (pcap, {"order": ">", "nanoseconds": False}),
+        (pcapng, {}),
+        (pcapng, {"order": ">", "digits": 9}),
+        (pcapng, {"digits": 7}),
+    ],
+)
+@pytest.mark.sanitize
+@pytest.mark.threads
+def test_a_mapped_file_reads_as_a_pipe_does(samples, container, options):
+    """It is longer than the window, and libpcap must take over at a packet that is too long."""
+    sample = samples["4.2"]
+    wires = [Wire(client_port=n + 1, segment=(9000, 60000)[n % 2]) for n in range(12)]
+    packets = [packet for wire in wires for packet in wire.packets(sample.messages)]
     packets[-50] = replace(packets[-50], data=packets[-50].data + bytes(9))
-    data = pcap(packets, order=">", nanoseconds=False)
-    assert len(data) > 6 << 20 and sample.load(data) == {}
+    data = container(packets, **options)
+    assert len(data) > 9 << 20 and sample.load(data) == {}
     mapped = sample.path.read_bytes()
     pvnfs("trace", "import", "-", "-o", sample.path, input=data, text=False)
-    assert sample.path.read_bytes() == mapped and mix(sample.path)["write"] == 8 * 30
+    assert sample.path.read_bytes() == mapped and mix(sample.path)["write"] == 12 * 30
 
 
 def test_damage_fails_but_keeps_what_came_before(sample):

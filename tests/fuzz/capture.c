@@ -72,7 +72,10 @@ static void build(FILE *file, struct fuzz_input *input)
     struct builder builder = {file, .udp = choice & 4};
     uint32_t link = wrapping == WRAP_FILE ? links[choice >> 2 & 3] : 101;
 
-    if (wrapping != WRAP_NOTHING)
+    if (wrapping == WRAP_FILE && choice & 16) /* pcapng: a section, and an interface's start */
+        fwrite((uint32_t[]){0x0a0d0d0a, 28, 0x1a2b3c4d, 1, ~0U, ~0U, 28, 1, 32, link, 65535}, 44, 1,
+               file);
+    else if (wrapping != WRAP_NOTHING)
         fwrite((uint32_t[]){0xa1b2c3d4, 4 << 16 | 2, 0, 0, 65535, link}, 24, 1, file);
     while (wrapping >= WRAP_PACKET && input->size) {
         uint8_t bytes[FRAME_MAX];

@@ -1,6 +1,6 @@
 /*
- * A short cut through a classic pcap file. libpcap copies every byte of every packet, and that is
- * most of an import's time, since the bytes are mostly file data which nothing here looks at.
+ * A short cut through a capture file. libpcap copies every byte of every packet, and that would
+ * be most of an import's time, since the bytes are mostly file data which nothing here looks at.
  */
 #pragma once
 

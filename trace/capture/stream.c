@@ -11,30 +11,37 @@
 #define HEAD_OF_LISTING (MIB + 4 * KIB)
 #define HEADS_MAX (32 * MIB)
 
-static void end_message(struct streams *all, struct stream *stream, uint64_t time)
+static void hand_on(struct streams *all, struct stream *stream, const uint8_t *head,
+                    size_t head_size, uint64_t time)
 {
     struct message message = {
         .flow = stream->flow,
         .sender = stream->sender,
         .first_time = stream->first_time,
         .last_time = time,
-        .head = stream->head,
-        .head_size = stream->head_size,
+        .head = head,
+        .head_size = head_size,
         .tail = stream->tail,
         .tail_size = stream->tail_size,
         .size = stream->size,
     };
-    enum rpc_verdict verdict = stream->head ? rpc_take(all->rpc, &message) : RPC_NOT_RPC;
+    enum rpc_verdict verdict = head ? rpc_take(all->rpc, &message) : RPC_NOT_RPC;
 
     stream->carries_nfs |= verdict == RPC_NFS;
     if (verdict == RPC_NOT_RPC) {
-        stream->skipped_bytes += stream->head_size;
+        stream->skipped_bytes += head_size;
         stream->in_step = false;
     }
+    stream->size = stream->tail_size = 0;
+}
+
+static void end_message(struct streams *all, struct stream *stream, uint64_t time)
+{
+    hand_on(all, stream, stream->head, stream->head_size, time);
     free(stream->head);
     all->kept -= stream->head_room;
     stream->head = NULL;
-    stream->size = stream->head_size = stream->head_room = stream->tail_size = 0;
+    stream->head_size = stream->head_room = 0;
 }
 
 void stream_break(struct streams *all, struct stream *stream, uint64_t time)
@@ -92,12 +99,22 @@ static void take_body(struct streams *all, struct stream *stream, struct span *s
 {
     size_t size = MIN(stream->fragment_left, span->captured ?: span->length);
 
+    /* A message that is all in one segment is read where it lies. */
+    if (!stream->size && stream->last_fragment && stream->fragment_left <= span->captured) {
+        stream->size = size;
+        stream->fragment_left = 0;
+        hand_on(all, stream, span->bytes, size, time);
+        span_advance(span, size);
+        return;
+    }
     if (!span->captured) {
         stream->tail_size = 0;
     } else {
         if (stream->head_size == stream->size)
             keep_head(all, stream, span->bytes, size);
-        if (stream->head_size < stream->size + size)
+        if (stream->fragment_left - size >= STREAM_TAIL)
+            stream->tail_size = 0;
+        else if (stream->head_size < stream->size + size)
             keep_tail(stream, span->bytes, size);
     }
     span_advance(span, size);

@@ -174,15 +174,19 @@ def pcap(packets: list[Packet], link=ETHERNET, order="<", nanoseconds=True) -> b
     return b"".join(parts)
 
 
-def pcapng(packets: list[Packet], link=ETHERNET, order="<") -> bytes:
+def pcapng(packets: list[Packet], link=ETHERNET, order="<", digits=6) -> bytes:
+    """`digits` are those of a second."""
+
     def block(kind, layout, *fields, data=b""):
         body = struct.pack(order + layout, *fields) + data + bytes(-len(data) % 4)
         size = struct.pack(order + "I", len(body) + 12)
         return struct.pack(order + "I", kind) + size + body + size
 
-    parts = [block(0x0A0D0D0A, "IHHq", 0x1A2B3C4D, 1, 0, -1), block(1, "HxxI", link, 262144)]
+    parts = [block(0x0A0D0D0A, "IHHq", 0x1A2B3C4D, 1, 0, -1)]
+    options = struct.pack(order + "HH4sHHB7x", 2, 3, b"eth", 9, 1, digits) if digits != 6 else b""
+    parts += [block(1, "HxxI", link, 262144, data=options)]
     for packet in packets:
-        stamp = divmod((EPOCH + packet.time) // 1000, 2**32)
+        stamp = divmod((EPOCH + packet.time) // 10 ** (9 - digits), 2**32)
         parts += [block(6, "5I", 0, *stamp, len(packet.data), packet.length, data=packet.data)]
     return b"".join(parts)
 
