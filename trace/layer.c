@@ -2,6 +2,7 @@
 
 #include "core/hash.h"
 #include "core/layer.h"
+#include "core/loop.h"
 #include "trace/recorder.h"
 
 #include <errno.h>
@@ -79,12 +80,14 @@ static void note_close(struct tracer *tracer, file_t file)
     free(known);
 }
 
+/* Reading the clock costs as much as all the rest, so a call begins at its last known reading. */
 static bool begin(struct call *call, struct fs *fs, enum trace_op op)
 {
     static const struct trace_event blank;
 
     call->tracer = tracer_of(fs);
-    call->began = call->tracer->recorder ? now_ns() : 0;
+    struct recorder *recorder = call->tracer->recorder;
+    call->began = recorder ? MAX(recorder->clock, loop_now()) : 0;
     if (!call->began)
         return false;
     call->event = blank;
@@ -134,7 +137,8 @@ static int64_t end(struct call *call, int64_t result)
     if (!recorder)
         return result;
     call->event.start = call->began - recorder->began;
-    call->event.latency = now_ns() - call->began;
+    recorder->clock = now_ns();
+    call->event.latency = recorder->clock - call->began;
     if (result < 0)
         call->event.error = (uint64_t)-result;
     else

@@ -3,7 +3,7 @@
 struct recorder *recorder_new(void)
 {
     struct recorder *recorder = must_calloc(1, sizeof(*recorder));
-    recorder->began = now_ns();
+    recorder->clock = recorder->began = now_ns();
     return recorder;
 }
 

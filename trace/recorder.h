@@ -10,6 +10,7 @@
 
 struct recorder {
     uint64_t began;
+    uint64_t clock;               /* as it was last read */
     uint64_t operations, dropped; /* kept, and records of any kind that were not */
     struct waitq filled;          /* woken when a block is ready */
 
