@@ -1,5 +1,7 @@
 """Fixtures of the end-to-end tests. docs/testing.md describes them."""
 
+import ctypes
+import os
 import signal
 
 import pytest
@@ -7,7 +9,9 @@ from harness.guest import KERNELS
 from harness.lab import Lab
 from harness.machine import Machine
 from harness.nfs_server import SOURCE_KINDS
-from harness.programs import BUILD
+from harness.programs import BUILD, run
+
+CLONE_NEWNS = 0x20000
 
 
 def pytest_configure():
@@ -28,6 +32,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker("guest")
         if "machine" in item.fixturenames and not in_ci(item.callspec.params):
             item.add_marker("long")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_mounts():
+    """A server that another process starts would copy this one's mounts, and keep them alive."""
+    if os.geteuid() == 0:
+        assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+        run("mount", "--make-rprivate", "/")
 
 
 @pytest.fixture(scope="session")

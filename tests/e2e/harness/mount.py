@@ -9,7 +9,7 @@ from .programs import PATIENCE, PVNFS, run, wait_until
 
 def is_mounted(path: Path) -> bool:
     """Tells without touching the mount."""
-    return f" {path} " in Path("/proc/mounts").read_text()
+    return f" {path} " in Path("/proc/thread-self/mounts").read_text()
 
 
 class HostMount:
