@@ -1,7 +1,7 @@
 cli_sources = files('control_client.c', 'daemon_program.c', 'main.c', 'report.c')
 cli_deps = [stack, jansson]
 
-cli_sources += files('mount.c', 'restart.c', 'share.c', 'status.c')
+cli_sources += files('mount.c', 'mount_end.c', 'restart.c', 'share.c', 'status.c')
 cli_deps += dependency('fuse3')
 
 cli_sources += files('metrics.c', 'metrics_text.c', 'share_kernel.c', 'share_show.c', 'survey.c',

@@ -5,6 +5,7 @@
  */
 #include "cli/commands.h"
 #include "cli/daemon_program.h"
+#include "cli/mount_end.h"
 #include "core/log.h"
 #include "core/words.h"
 #include "stack/source.h"
@@ -40,6 +41,7 @@ struct mount {
     struct words options;
     bool foreground;
     int waiter;    /* a pipe to the command that waits for the mount, or -1 */
+    int callers;   /* see mount_end.h; open until this process exits */
     bool detached; /* from the user's terminal */
 };
 
@@ -171,15 +173,20 @@ static void carry(const struct mount *mount, char *text)
 }
 
 /* Until the daemon ends. What it logged before it was ready is shown first. */
-static void keep(struct mount *mount, int ready_fd, int log_fd)
+static void keep(struct mount *mount, int fuse_fd, int ready_fd, int log_fd)
 {
     struct pollfd watched[] = {{.fd = log_fd, .events = POLLIN},
-                               {.fd = ready_fd, .events = POLLIN}};
+                               {.fd = ready_fd, .events = POLLIN},
+                               {.fd = mount->callers, .events = POLLIN}};
     char text[PIPE_BUF + 1];
 
     for (;;) {
         if (poll(watched, ARRAY_LEN(watched), -1) < 0)
             continue;
+        if (!watched[0].revents && !watched[1].revents) {
+            watched[2].fd = mount_end_answer(mount->callers, fuse_fd);
+            continue;
+        }
         ssize_t size = read(watched[0].revents ? log_fd : ready_fd, text, sizeof(text) - 1);
         if (!watched[0].revents) {
             watched[1].fd = -1;
@@ -200,6 +207,10 @@ static int serve(struct mount *mount)
 
     if (pipe2(ready, O_CLOEXEC) < 0 || pipe2(log, O_CLOEXEC) < 0)
         log_fatal("cannot make a pipe: %s", strerror(errno));
+    mount_end_await(mount->source);
+    bool reads_only = words_contain(&mount->options, "--readonly") ||
+                      words_contain(&mount->options, "--snapshot");
+    mount->callers = reads_only ? -1 : mount_end_listen(mount->source);
     struct fuse_session *session = attach(mount);
     if (!session)
         return EXIT_FAILURE;
@@ -211,7 +222,7 @@ static int serve(struct mount *mount)
     close_fd(&ready[1]);
     close_fd(&log[1]);
     if (result == 0) {
-        keep(mount, ready[0], log[0]);
+        keep(mount, fuse_session_fd(session), ready[0], log[0]);
         pid_t pid = daemon_pid;
         daemon_pid = 0;
         waitpid(pid, &status, 0);

@@ -1,5 +1,6 @@
 #include "cli/target.h"
 
+#include "cli/mount_end.h"
 #include "cli/report.h"
 #include "core/log.h"
 #include "core/loop.h"
@@ -69,6 +70,7 @@ int target_source(struct target *target, const char *text)
     free(target->text);
     target->text = absolute_source(text);
     target->health.name = target->text;
+    mount_end_await(target->text);
     if (source_parse(target->text, &target->source, &error) == 0)
         return EXIT_SUCCESS;
     log_error("%s: %s", source_fit_to_show(text), error.text);
