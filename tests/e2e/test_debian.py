@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from harness.debian import SLOW, System, download, in_tree, make_golden_tree, seal
-from harness.guide import recipe
+from harness.guide import Site, recipe
 from harness.installed import do_the_main_job
-from harness.programs import PATIENCE, SCRIPTS, TOP, pvnfs, run
+from harness.programs import SCRIPTS, TOP, pvnfs, run
 
 pytestmark = [pytest.mark.guest, pytest.mark.long]
 
@@ -28,19 +28,15 @@ def debs(module_lab) -> Path:
 class Fleet:
     """A golden tree on a NAS, and a host."""
 
-    def __init__(self, lab, debs: Path):
-        top = lab.directory()
-        self.golden = top / "golden"
-        make_golden_tree(self.golden, debs)
-        download(self.golden, "hello")
-        seal(self.golden)
+    def __init__(self, lab, top: Path, folder=""):
+        self.folder, self.golden = folder, top / folder / "golden"
         self.server = lab.nfs_server(directory=top)
         self.service = lab.service({}, f"cache-dir = {lab.directory()}", "cache-size = 1G")
         self.control = ["--control", self.service.control]
         self.libvirt = lab.libvirt(self.service)
 
     def url(self, name: str) -> str:
-        return self.server.url("4.2", f"/export/{name}")
+        return self.server.url("4.2", f"/export/{self.folder}{name}")
 
     def boot(self, name: str) -> System:
         socket = self.service.socket_of(name)
@@ -67,8 +63,17 @@ class Fleet:
         return json.loads(pvnfs("stats", name, "--json", *self.control).stdout)["shares"][0]
 
 
+def ready_fleet(lab, debs: Path) -> Fleet:
+    """Its tree is made on the server's side, which is quicker."""
+    top = lab.directory()
+    make_golden_tree(top / "golden", debs)
+    download(top / "golden", "hello")
+    seal(top / "golden")
+    return Fleet(lab, top)
+
+
 def test_two_clones(lab, debs):
-    fleet, nas_bytes, identities = Fleet(lab, debs), [], []
+    fleet, nas_bytes, identities = ready_fleet(lab, debs), [], []
     fleet.snapshot("week1")
     for name in ("vm1", "vm2"):
         fleet.clone("week1", name)
@@ -93,17 +98,23 @@ def test_two_clones(lab, debs):
     system.console.expect("Power down", SLOW)
 
 
-def test_the_weekly_update(lab, debs):
-    fleet = Fleet(lab, debs)
-    fleet.snapshot("week1")
+def test_the_golden_tree_and_its_weekly_update(lab, debs):
+    """By the recipes of docs/root.md."""
+    top = lab.directory()
+    (top / "vms/golden").mkdir(parents=True)
+    fleet = Fleet(lab, top, "vms/")
+    site = Site(lab, fleet.server, fleet.service)
+    tarball = run(SCRIPTS / "get-debian", timeout=SLOW).stdout.strip()
+    site.stand_in("mmdebstrap", f"ln -s {tarball} debian.tar")
+    shutil.copy(*debs.glob("pvnfs-guest_*.deb"), site.work)
+    making = recipe("root.md", "mmdebstrap")
+    site.paste(making.replace("    exit\n", "    passwd -d root; exit\n"), timeout=SLOW)
     fleet.clone("week1", "old")
-    mount = lab.mount(fleet.url("golden"), "--cache", "always")
-    in_tree(mount.path, "dpkg -i /root/debs/hello_*.deb; ssh-keygen -A; systemd-machine-id-setup")
-    used = (mount.path / "etc/machine-id").read_text().strip()
-    seal(mount.path)
-    run("umount", mount.path)
-    assert mount.process.wait(PATIENCE) == 0
-    fleet.snapshot("week2")
+
+    use = "apt-get -y install hello && ssh-keygen -A && systemd-machine-id-setup --print >/root/id"
+    updating = recipe("root.md", "full-upgrade").replace("full-upgrade", f"full-upgrade && {use}")
+    site.paste(making.splitlines(keepends=True)[0] + updating, timeout=SLOW)
+    used = (top / "vms/golden/root/id").read_text().strip()
     fleet.clone("week2", "new")
 
     system = fleet.boot("new")
@@ -119,7 +130,7 @@ def test_the_weekly_update(lab, debs):
 
 def test_the_service_and_its_upgrade(lab, debs):
     """The guest plays the host here, since it has a real systemd."""
-    fleet = Fleet(lab, debs)
+    fleet = ready_fleet(lab, debs)
     download(fleet.golden, *debs.glob("pvnfs_*.deb"))
     in_tree(fleet.golden, "dpkg -i /root/debs/*.deb /root/pvnfs_*.deb")
     (fleet.golden / "etc/pvnfs/conf.d/a.conf").write_text(
