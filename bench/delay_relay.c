@@ -6,9 +6,12 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,15 +23,26 @@
 #define PARCEL_MAX (256 * KIB)
 
 static const char usage[] =
-    "Usage: delay-relay MICROSECONDS ADDRESS SERVER PORT...\n"
+    "Usage: delay-relay [OPTION...] MICROSECONDS ADDRESS SERVER PORT[:SERVER_PORT]...\n"
     "Listens on up to 8 ports of ADDRESS, and relays to the same ports of SERVER, holding back\n"
-    "what the server sends. Both are IPv4 addresses. Prints 'ready' once it listens.\n";
+    "what the server sends. Both are IPv4 addresses. Prints 'ready' once it listens.\n"
+    "\n"
+    "  --megabits N  all connections together carry at most this much a second, each way\n"
+    "  --from FILE   reach the server from this network namespace\n";
+
+/* One way of the cable that all connections share. */
+struct wire {
+    uint64_t delay, megabits;
+    _Atomic uint64_t busy_until;
+};
+
+static struct wire to_server, to_client;
 
 /* One way of a connection, with a thread of its own. */
 struct direction {
     struct connection *connection;
     int from, to;
-    uint64_t delay;
+    struct wire *wire;
 };
 
 struct connection {
@@ -43,6 +57,19 @@ struct parcel {
     uint8_t bytes[];
 };
 
+/* Returns when the last of `size` bytes arrives. */
+static uint64_t book(struct wire *wire, size_t size)
+{
+    uint64_t now = now_ns(), busy_until = wire->busy_until, sent = now;
+
+    while (wire->megabits) {
+        sent = MAX(now, busy_until) + size * 8 * MICROSECOND / wire->megabits;
+        if (atomic_compare_exchange_weak(&wire->busy_until, &busy_until, sent))
+            break;
+    }
+    return sent + wire->delay;
+}
+
 /* Returns false at the end of the stream. */
 static bool receive(const struct direction *direction, struct list *queue)
 {
@@ -55,7 +82,7 @@ static bool receive(const struct direction *direction, struct list *queue)
     }
     parcel = must_realloc(parcel, sizeof(*parcel) + (size_t)size);
     parcel->size = (size_t)size;
-    parcel->due = now_ns() + direction->delay;
+    parcel->due = book(direction->wire, parcel->size);
     list_append(queue, &parcel->link);
     return true;
 }
@@ -70,7 +97,7 @@ static void *relay(void *arg)
     list_init(&queue);
     while (source.fd >= 0 || !list_empty(&queue)) {
         struct parcel *oldest = list_first(&queue, struct parcel, link);
-        uint64_t left = oldest ? oldest->due - MIN(now_ns(), oldest->due) : 0;
+        uint64_t now = now_ns(), left = oldest ? oldest->due - MIN(now, oldest->due) : 0;
         struct timespec wait = {(time_t)(left / SECOND), (long)(left % SECOND)};
 
         if (oldest && !left) {
@@ -92,10 +119,19 @@ static void *relay(void *arg)
     return NULL;
 }
 
-static void serve(int client, const struct sockaddr_in *address, uint64_t delay)
+static bool has_reserved_port(int client)
+{
+    struct sockaddr_in peer = {0};
+    return !getpeername(client, &peer, &(socklen_t){sizeof(peer)}) &&
+           ntohs(peer.sin_port) < IPPORT_RESERVED;
+}
+
+static void serve(int client, const struct sockaddr_in *address)
 {
     int server = socket(AF_INET, SOCK_STREAM, 0);
 
+    if (has_reserved_port(client))
+        bindresvport(server, NULL); /* most NFS servers insist */
     if (connect(server, address, sizeof(*address))) {
         log_warn("cannot reach port %u: %s", ntohs(address->sin_port), strerror(errno));
         close_fd(&server);
@@ -104,7 +140,7 @@ static void serve(int client, const struct sockaddr_in *address, uint64_t delay)
     }
     struct connection *connection = must_calloc(1, sizeof(*connection));
     *connection = (struct connection){
-        {{connection, client, server, 0}, {connection, server, client, delay}}, 2};
+        {{connection, client, server, &to_server}, {connection, server, client, &to_client}}, 2};
     for (unsigned i = 0; i < 2; i++) {
         pthread_t thread;
         setsockopt(i ? client : server, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
@@ -124,39 +160,73 @@ static int listen_at(const struct sockaddr_in *address)
     return fd;
 }
 
+struct options {
+    struct sockaddr_in own[PORTS_MAX], server[PORTS_MAX];
+    int count;
+    const char *from;
+};
+
+static bool parse_address(const char *host, const char *port, struct sockaddr_in *out)
+{
+    uint64_t number;
+
+    if (!parse_number(port, 1, UINT16_MAX, &number))
+        return false;
+    *out = (struct sockaddr_in){AF_INET, htons((uint16_t)number)};
+    return inet_pton(AF_INET, host, &out->sin_addr);
+}
+
+static bool parse(int argc, char **argv, struct options *options)
+{
+    static const struct option known[] = {
+        {"megabits", required_argument, NULL, 'm'}, {"from", required_argument, NULL, 'f'}, {0}};
+
+    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) >= 0;) {
+        if (option == 'f')
+            options->from = optarg;
+        else if (option != 'm' || !parse_number(optarg, 1, UINT32_MAX, &to_client.megabits))
+            return false;
+    }
+    argv += optind;
+    options->count = argc - optind - 3;
+    if (options->count < 1 || options->count > PORTS_MAX ||
+        !parse_number(argv[0], 0, SECOND / MICROSECOND, &to_client.delay))
+        return false;
+    to_client.delay *= MICROSECOND;
+    to_server.megabits = to_client.megabits;
+    for (int i = 0; i < options->count; i++) {
+        char *second = argv[3 + i], *first = strsep(&second, ":");
+        if (!parse_address(argv[1], first, &options->own[i]) ||
+            !parse_address(argv[2], second ?: first, &options->server[i]))
+            return false;
+    }
+    return true;
+}
+
 int main(int argc, char **argv)
 {
-    struct sockaddr_in own = {AF_INET}, server = {AF_INET};
+    struct options options = {0};
     struct pollfd listeners[PORTS_MAX];
-    uint64_t microseconds, ports[PORTS_MAX];
-    int count = argc - 4;
 
     if (argc == 2 && !strcmp(argv[1], "--help"))
         return fputs(usage, stdout) < 0;
-    bool valid = count >= 1 && count <= PORTS_MAX &&
-                 parse_number(argv[1], 0, SECOND / MICROSECOND, &microseconds) &&
-                 inet_pton(AF_INET, argv[2], &own.sin_addr) &&
-                 inet_pton(AF_INET, argv[3], &server.sin_addr);
-    for (int i = 0; valid && i < count; i++)
-        valid = parse_number(argv[4 + i], 1, UINT16_MAX, &ports[i]);
-    if (!valid) {
+    if (!parse(argc, argv, &options)) {
         fputs(usage, stderr);
         return 2;
     }
 
     prctl(PR_SET_TIMERSLACK, 1); /* the default would add 50 µs */
-    for (int i = 0; i < count; i++) {
-        own.sin_port = htons((uint16_t)ports[i]);
-        listeners[i] = (struct pollfd){listen_at(&own), POLLIN};
-    }
+    for (int i = 0; i < options.count; i++)
+        listeners[i] = (struct pollfd){listen_at(&options.own[i]), POLLIN};
+    if (options.from && setns(open(options.from, O_RDONLY), CLONE_NEWNET))
+        log_fatal("cannot enter %s: %s", options.from, strerror(errno));
     puts("ready");
     fflush(stdout);
-    while (poll(listeners, (nfds_t)count, -1) > 0) {
-        for (int i = 0; i < count; i++) {
+    while (poll(listeners, (nfds_t)options.count, -1) > 0) {
+        for (int i = 0; i < options.count; i++) {
             int client = listeners[i].revents ? accept(listeners[i].fd, NULL, NULL) : -1;
-            server.sin_port = htons((uint16_t)ports[i]);
             if (client >= 0)
-                serve(client, &server, microseconds * MICROSECOND);
+                serve(client, &options.server[i]);
         }
     }
     return EXIT_FAILURE;
