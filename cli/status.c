@@ -3,6 +3,7 @@
 #include "cli/control_client.h"
 #include "cli/report.h"
 #include "core/error.h"
+#include "core/stopwatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +44,31 @@ static void print_status(const json_t *share)
     print_waiting(share);
 }
 
+static double quotient(const json_t *object, const char *over, const char *under)
+{
+    double divisor = number_of(object, under);
+    return divisor > 0 ? number_of(object, over) / divisor : 0;
+}
+
+static void print_costs(const json_t *share)
+{
+    const json_t *stages = json_object_get(share, "stages");
+    const json_t *worker = json_object_get(share, "worker");
+    double samples = MAX(number_of(stages, "samples"), 1);
+
+    printf("  mean us  ");
+    for (unsigned stage = 0; stage < TIMED_STAGES; stage++) {
+        const char *name = timed_stage_names[stage];
+        printf("%s %s %.1f", stage ? "," : "", name,
+               number_of(json_object_get(stages, "total_ns"), name) / samples / MICROSECOND);
+    }
+    printf(
+        "\n  each      %.2f kicks, %.2f interrupts; on its worker %.2f system calls, %.2f copies\n",
+        quotient(share, "kicks", "requests"), quotient(share, "interrupts", "requests"),
+        quotient(worker, "system_calls", "requests"),
+        quotient(worker, "copied_bytes", "data_bytes"));
+}
+
 static void print_stats(const json_t *share)
 {
     const json_t *latency = json_object_get(share, "latency_us");
@@ -65,6 +91,7 @@ static void print_stats(const json_t *share)
            size_text(number_of(cache, "miss_bytes")).text,
            size_text(number_of(cache, "deduplicated_bytes")).text,
            size_text(number_of(cache, "dirty_bytes")).text);
+    print_costs(share);
 }
 
 static int show(const struct view *view, const struct control_arguments *arguments)

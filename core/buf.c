@@ -1,5 +1,7 @@
 #include "core/buf.h"
 
+#include "core/tally.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -30,6 +32,7 @@ static bool next(struct cursor *at, struct iovec *piece)
 void fs_buf_put(const struct fs_buf *buf, size_t offset, const void *from, size_t size)
 {
     struct iovec piece;
+    tally_copy(size);
     for (struct cursor at = start(buf, offset, size); next(&at, &piece);) {
         memcpy(piece.iov_base, from, piece.iov_len);
         from = (const char *)from + piece.iov_len;
@@ -39,6 +42,7 @@ void fs_buf_put(const struct fs_buf *buf, size_t offset, const void *from, size_
 void fs_buf_get(const struct fs_buf *buf, size_t offset, void *to, size_t size)
 {
     struct iovec piece;
+    tally_copy(size);
     for (struct cursor at = start(buf, offset, size); next(&at, &piece);) {
         memcpy(to, piece.iov_base, piece.iov_len);
         to = (char *)to + piece.iov_len;

@@ -49,6 +49,7 @@ struct coro {
     void (*ended)(void *arg);
     void *ended_arg;
     const char *parked_for;
+    struct stopwatch *stopwatch;
     char *mapping;
     void *fiber; /* the sanitizers' state */
 } __attribute__((aligned(64)));
@@ -189,6 +190,16 @@ void coro_wake(struct coro *coro)
 const char *coro_waiting_for(const struct coro *coro)
 {
     return coro->parked_for;
+}
+
+struct stopwatch *coro_stopwatch(void)
+{
+    return scheduler.current ? scheduler.current->stopwatch : NULL;
+}
+
+void coro_set_stopwatch(struct stopwatch *watch)
+{
+    scheduler.current->stopwatch = watch;
 }
 
 void coro_thread_start(void)

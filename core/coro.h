@@ -32,6 +32,10 @@ void coro_wake(struct coro *coro);
 /* NULL unless it is parked. */
 const char *coro_waiting_for(const struct coro *coro);
 
+/* The calling coroutine's, for core/stopwatch.c. NULL at first, and outside a coroutine. */
+struct stopwatch *coro_stopwatch(void);
+void coro_set_stopwatch(struct stopwatch *watch);
+
 /* For the loop. coro_run_ready runs those queued so far, and returns whether there were any. */
 void coro_thread_start(void);
 bool coro_any_ready(void);

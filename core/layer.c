@@ -126,3 +126,26 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     layer->fs.ops = ops;
     return &layer->fs;
 }
+
+struct timed_layer {
+    struct layer layer;
+    enum timed_stage stage;
+};
+
+#define DEFINE_TIMED(class, result, name, parameters, arguments)                                   \
+    static result timed_##name(struct fs *fs AFTER_FIRST parameters)                               \
+    {                                                                                              \
+        TIMED_AS(container_of(fs, struct timed_layer, layer.fs)->stage);                           \
+        return pass_##name(fs AFTER_FIRST arguments);                                              \
+    }
+OPERATIONS(DEFINE_TIMED)
+
+#define LIST_TIMED(class, result, name, parameters, arguments) .name = timed_##name,
+
+struct fs *timed_layer(struct fs *next, enum timed_stage stage)
+{
+    static const struct fs_ops ops = {OPERATIONS(LIST_TIMED)};
+    struct timed_layer *timed = must_calloc(1, sizeof(*timed));
+    timed->stage = stage;
+    return layer_init(&timed->layer, next, &ops, LAYER_PASSES_ALL);
+}

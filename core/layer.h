@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/fs.h"
+#include "core/stopwatch.h"
 
 struct layer {
     struct fs fs;
@@ -24,6 +25,9 @@ enum layer_passes {
  */
 struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops *own,
                       unsigned passes);
+
+/* A layer that changes nothing, and charges the time in `next` to `stage`. */
+struct fs *timed_layer(struct fs *next, enum timed_stage stage);
 
 /* Calls an operation of the file system below the layer `self`, which is a struct fs. */
 #define NEXT(self, operation, ...) layer_next(self)->ops->operation(layer_next(self), ##__VA_ARGS__)

@@ -1,6 +1,7 @@
 #include "core/loop.h"
 
 #include "core/log.h"
+#include "core/tally.h"
 #include "core/timer.h"
 
 #include <errno.h>
@@ -61,6 +62,7 @@ struct io_uring *loop_ring(void)
 
 static void check_enter(int result)
 {
+    tally.system_calls++;
     if (result < 0 && result != -EINTR && result != -ETIME && result != -EBUSY && result != -EAGAIN)
         log_fatal("io_uring failed: %s", strerror(-result));
 }
@@ -286,6 +288,7 @@ static bool core_is_wanted(struct loop *loop)
 {
     uint64_t before = now_ns();
     sched_yield();
+    tally.system_calls++;
     uint64_t after = now_ns();
     if (after - before < YIELD_ALONE)
         return false;

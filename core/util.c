@@ -1,6 +1,7 @@
 #include "core/util.h"
 
 #include "core/log.h"
+#include "core/tally.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -10,6 +11,8 @@
 #include <sys/random.h>
 #include <time.h>
 #include <unistd.h>
+
+__thread struct tally tally;
 
 uint64_t now_ns(void)
 {

@@ -3,6 +3,7 @@
 #include "core/log.h"
 #include "core/loop.h"
 #include "core/sync.h"
+#include "core/tally.h"
 #include "core/timer.h"
 
 #include <errno.h>
@@ -77,11 +78,15 @@ static void serve(void *arg)
     request.waits_for_lock = NULL;
     request.queue_size = HOST_MOUNT_REQUESTS_MAX;
     session_serve(mount->session, &request, &job->reply);
+    tally.system_calls += job->reply.len != 0;
     /* ENOENT and ENODEV: the kernel no longer waits for it. */
     if (job->reply.len && write(mount->fd, &job->reply, job->reply.len) < 0 && errno != ENOENT &&
         errno != ENODEV)
         log_warn("the kernel refused a reply to %s: %s",
                  fuse_opcode_name(request.message.header.opcode), strerror(errno));
+    if (request.timed_until)
+        session_costs(mount->session)->stages.total[TIMED_COMPLETION] +=
+            now_ns() - request.timed_until;
 
     list_prepend(&mount->spares, &job->link);
     timer_start(&mount->trim, loop_now() + SPARE_LIFETIME);
@@ -102,6 +107,7 @@ static bool take_request(struct loop_poller *poller)
         return false;
 
     struct job *job = spare_job(mount);
+    tally.system_calls++;
     ssize_t size = read(mount->fd, job->in, sizeof(job->in));
     if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT))
         return false;

@@ -1,5 +1,7 @@
 #include "stack/snapshots.h"
 
+#include "core/layer.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +23,10 @@ static YIELDS int reach(const struct snapshot_options *options, const char *text
     struct stack_options stack = *setup->stack;
     stack.readonly = !to_write;
     stack.vault = NULL; /* the origin is only read, and is opened afresh by each process */
-    return open_text(text, &stack, setup->health, out, error);
+    int result = open_text(text, &stack, setup->health, out, error);
+    if (result == 0)
+        *out = timed_layer(*out, TIMED_NAS);
+    return result;
 }
 
 void snapshot_setup(struct snapshot_setup *out, const struct source *source,
@@ -54,7 +59,7 @@ int stack_open_snapshots(const struct source *source, const struct stack_options
     struct fs *backend;
     snapshot_setup(&setup, source, options, use, health);
     return stack_open_backend(source, options, health, &backend, error)
-               ?: snapshot_open(backend, &setup.options, out, error);
+               ?: snapshot_open(timed_layer(backend, TIMED_NAS), &setup.options, out, error);
 }
 
 /* Does its best: opening the directory afterwards says what is wrong. */

@@ -1,6 +1,7 @@
 #include "stack/stack.h"
 
 #include "core/hash.h"
+#include "core/layer.h"
 #include "stack/cached.h"
 #include "stack/ids.h"
 #include "stack/orphans.h"
@@ -12,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Each back end's author replaces their line. */
 static int open_version(const struct source *source, enum nfs_version version,
                         const struct backend_options *options, struct fs **out, struct error *error)
 {
@@ -138,9 +138,12 @@ int stack_open(const struct source *source, const struct stack_options *options,
         *out = orphans_layer(*out, &(struct orphans_options){health->name, ORPHANS_RENEW_EVERY,
                                                              expiry, options->vault});
     }
+    *out = timed_layer(*out, TIMED_SNAPSHOT);
     result = stack_add_cache(source, options, health, out, error);
     if (result < 0)
         return result;
+    if (options->cache.store)
+        *out = timed_layer(*out, TIMED_CACHE);
     *out = ids_layer(trace_layer(*out), &options->ids);
     if (options->readonly)
         *out = readonly_layer(*out);

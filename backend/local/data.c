@@ -7,6 +7,7 @@
  */
 #include "backend/local/local.h"
 #include "core/loop.h"
+#include "core/tally.h"
 
 #include <unistd.h>
 
@@ -33,6 +34,7 @@ static YIELDS ssize_t read_some(struct transfer *transfer)
     struct fs_file *file = transfer->file;
     bool in_memory = file->node->volume == VOLUME_MEMORY;
     if (in_memory || (node_is_quick(file->node) && !file->cannot_try)) {
+        tally.system_calls++;
         ssize_t count = or_errno(preadv2(file->fd, transfer->iov, (int)transfer->count,
                                          (off_t)transfer->offset, in_memory ? 0 : RWF_NOWAIT));
         if (count != -EAGAIN && count != -EOPNOTSUPP)

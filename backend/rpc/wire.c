@@ -7,6 +7,8 @@
  */
 #include "backend/rpc/wire.h"
 
+#include "core/tally.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <poll.h>
@@ -86,6 +88,7 @@ static int send_batch(struct wire *wire)
         message.msg_iovlen += add_call(wire->segments + message.msg_iovlen, call);
         size += call_size(call) - call->sent;
     }
+    tally.system_calls++;
     ssize_t sent = sendmsg(wire->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
         return -errno;
@@ -176,6 +179,7 @@ static int receive_bulk(struct wire *wire)
     message.msg_iovlen = fs_buf_slice(data.buf, data.offset, data.size, wire->segments);
     wire->segments[message.msg_iovlen++] = (struct iovec){wire->inbox, KIB};
 
+    tally.system_calls++;
     ssize_t size = recvmsg(wire->fd, &message, MSG_DONTWAIT);
     if (size <= 0)
         return size ? -errno : -EPIPE;

@@ -1,5 +1,6 @@
 #include "backend/smb/hooks.h"
 
+#include "core/tally.h"
 #include "proto/smb.h"
 
 #include <errno.h>
@@ -32,6 +33,7 @@ void smb_wire_leave(void)
 
 static ssize_t moved(size_t count)
 {
+    tally_copy(count);
     if (!count)
         errno = EAGAIN;
     return count ? (ssize_t)count : -1;

@@ -5,6 +5,8 @@
  */
 #include "backend/smb/session.h"
 
+#include "core/tally.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -87,6 +89,7 @@ static void send_batch(struct loop_task *task)
             if (!out->end || !session->context)
                 return;
         }
+        tally.system_calls++;
         ssize_t count = send(session->fd, out->at + out->start, out->end - out->start,
                              MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count >= 0) {

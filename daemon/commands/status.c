@@ -1,4 +1,5 @@
 /* The state and counters of shares, for `pvnfs status`, `pvnfs stats` and `pvnfs share list`. */
+#include "core/tally.h"
 #include "daemon/commands/command.h"
 #include "proto/control.h"
 
@@ -66,6 +67,23 @@ static void add_histogram(json_t *out, const struct histogram *histogram)
     set_count(latency, "sum_ns", histogram->sum);
 }
 
+/* `worker` is what the share's thread has spent. */
+static void add_costs(json_t *out, const struct session_costs *costs, const struct tally *worker)
+{
+    json_t *stages = add_object(out, "stages"), *totals = add_object(stages, "total_ns"),
+           *spent = add_object(out, "worker");
+
+    set_count(stages, "samples", costs->stages.samples);
+    for (unsigned stage = 0; stage < TIMED_STAGES; stage++)
+        set_count(totals, timed_stage_names[stage], costs->stages.total[stage]);
+    set_count(out, "kicks", costs->kicks);
+    set_count(out, "interrupts", costs->interrupts);
+    set_count(spent, "requests", worker->requests);
+    set_count(spent, "data_bytes", worker->data_bytes);
+    set_count(spent, "system_calls", worker->system_calls);
+    set_count(spent, "copied_bytes", worker->copied_bytes);
+}
+
 static json_t *describe(struct share *share)
 {
     const struct health *health = &share->health;
@@ -108,6 +126,7 @@ static json_t *describe(struct share *share)
     set_count(cache, "hit_bytes", health->cache.hit_bytes);
     set_count(cache, "miss_bytes", health->cache.miss_bytes);
     set_count(cache, "dirty_bytes", health->cache.dirty_bytes);
+    add_costs(out, &counters.costs, share->session ? &tally : &(struct tally){0});
     set_count(cache, "deduplicated_bytes", health->cache.deduplicated_bytes);
     return out;
 }

@@ -42,6 +42,7 @@ struct session {
     struct session_options options;
     struct session_counters counters;
     struct histogram latency;
+    unsigned until_timed; /* requests before the next whose stages are timed */
     struct throttle throttle;
 
     struct coro_mutex mounting; /* held while a mount begins or ends */

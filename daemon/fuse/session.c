@@ -1,12 +1,16 @@
 /* The way of each request to its handler. */
 #include "core/log.h"
 #include "core/loop.h"
+#include "core/tally.h"
 #include "daemon/fuse/internal.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+/* Timing a request's stages reads the clock ten times. A prime falls in step with no workload. */
+#define TIMED_ONE_IN 31
 
 /* What a request must name before its handler runs. */
 enum need {
@@ -124,6 +128,16 @@ static bool is_unlimited(uint32_t opcode)
            opcode == FUSE_SETLK || opcode == FUSE_SETLKW;
 }
 
+static bool await_turn(struct throttle *throttle, uint32_t opcode, size_t bytes)
+{
+    TIMED_AS(TIMED_QUEUE);
+    if (!is_unlimited(opcode) && !throttle_pace(throttle, bytes))
+        return false;
+    if (bytes)
+        throttle_take_turn(throttle, bytes);
+    return true;
+}
+
 static int serve_in_turn(struct request *request, handler *serve)
 {
     struct throttle *throttle = &request->session->throttle;
@@ -133,13 +147,14 @@ static int serve_in_turn(struct request *request, handler *serve)
                    : opcode == FUSE_WRITE ? MIN(message->arg.write.size, FS_IO_MAX)
                                           : 0;
 
-    if (!is_unlimited(opcode) && !throttle_pace(throttle, bytes))
+    if (!await_turn(throttle, opcode, bytes))
         return request->session->record->mounted ? put_off(request) : -EIO;
     if (!bytes)
         return serve(request);
-    throttle_take_turn(throttle, bytes);
     int result = serve(request);
     throttle_end_turn(throttle, bytes);
+    if (result >= 0)
+        tally.data_bytes += opcode == FUSE_READ ? (size_t)result : bytes;
     if (opcode == FUSE_READ)
         throttle_refund(throttle, bytes - (size_t)MAX(result, 0));
     return result;
@@ -191,13 +206,24 @@ void session_serve(struct session *session, struct request *request, struct fuse
     request->interrupted = false;
     request->node = NULL;
     request->file = NULL;
+    request->timed_until = 0;
 
+    struct stopwatch watch;
+    bool timed = !session->until_timed--;
+    if (timed) {
+        session->until_timed = TIMED_ONE_IN - 1;
+        stopwatch_start(&watch, request->started);
+    }
     int result = fuse_decode(request->in, request->out->size, &request->message);
     if (result == 0) {
         list_append(&session->requests, &request->link);
         result = dispatch(request);
         list_remove(&request->link);
     }
+    if (timed && (request->put_off || header->opcode == FUSE_SETLKW))
+        stopwatch_stop(&watch, NULL);
+    else if (timed)
+        request->timed_until = stopwatch_stop(&watch, &session->counters.costs.stages);
     if (request->progress == &unrecorded)
         request->progress = NULL;
     if (request->put_off)
@@ -206,6 +232,7 @@ void session_serve(struct session *session, struct request *request, struct fuse
               request->message.name ?: "", result);
 
     session->counters.requests++;
+    tally.requests++;
     session->counters.errors += is_failure(result);
     if (header->opcode != FUSE_SETLKW)
         histogram_add(&session->latency, now_ns() - request->started);
@@ -227,6 +254,11 @@ struct session_counters session_counters(const struct session *session)
     counters.locks = (uint32_t)session->locks.ranges.count;
     counters.mounted = session->record->mounted;
     return counters;
+}
+
+struct session_costs *session_costs(struct session *session)
+{
+    return &session->counters.costs;
 }
 
 static char *path_of(const struct request *request)

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/fs.h"
 #include "core/histogram.h"
+#include "core/stopwatch.h"
 #include "core/vault.h"
 #include "daemon/fuse/throttle.h"
 #include "proto/fuse.h"
@@ -65,6 +66,7 @@ struct request {
     void (*waits_for_lock)(struct request *request); /* likewise; does not yield */
 
     bool put_off; /* out: there is no reply yet, and it is to be served again after the pause */
+    uint64_t timed_until; /* out: 0, or the front end adds the time from then as its completion */
 
     /* The session's. */
     struct session *session;
@@ -78,7 +80,14 @@ struct request {
     struct fuse_message message;
 };
 
+/* The front end adds its part. */
+struct session_costs {
+    struct stage_times stages;
+    uint64_t kicks, interrupts;
+};
+
 struct session_counters {
+    struct session_costs costs;
     uint64_t requests, errors;
     uint64_t read_bytes, write_bytes;
     uint64_t latency_p50,
@@ -152,6 +161,7 @@ void session_begin_closing(struct session *session);
 YIELDS int session_free(struct session *session);
 
 struct session_counters session_counters(const struct session *session);
+struct session_costs *session_costs(struct session *session);
 
 /* Reports the requests in progress, oldest first. */
 void session_report(struct session *session,

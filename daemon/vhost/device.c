@@ -1,6 +1,7 @@
 #include "daemon/vhost/device.h"
 
 #include "core/log.h"
+#include "core/tally.h"
 #include "core/timer.h"
 #include "daemon/vhost/job.h"
 
@@ -15,14 +16,27 @@ enum {
     BATCH = 64
 };
 
+static void time_completions(struct ring *ring)
+{
+    if (!ring->timed_replies)
+        return;
+    session_costs(ring->device->session)->stages.total[TIMED_COMPLETION] +=
+        ring->timed_replies * now_ns() - ring->timed_since;
+    ring->timed_replies = ring->timed_since = 0;
+}
+
 static void interrupt(struct timer *timer)
 {
     struct ring *ring = container_of(timer, struct ring, interrupt);
     timer_stop(timer);
     if (!ring->pacer.unannounced)
         return;
-    if (ring->call_fd >= 0)
+    if (ring->call_fd >= 0) {
         eventfd_write(ring->call_fd, 1);
+        session_costs(ring->device->session)->interrupts++;
+        tally.system_calls++;
+    }
+    time_completions(ring);
     pacer_note_interrupt(&ring->pacer, loop_now());
 }
 
@@ -34,8 +48,10 @@ static void publish(struct loop_task *task)
     uint16_t count = queue->next_used - queue->published;
     uint16_t in_progress = queue->next_available - queue->next_used;
 
-    if (!virtq_publish(queue) && !ring->pacer.unannounced)
+    if (!virtq_publish(queue) && !ring->pacer.unannounced) {
+        time_completions(ring);
         return;
+    }
     uint64_t delay = pacer_add_replies(&ring->pacer, count, in_progress);
     if (!delay)
         interrupt(&ring->interrupt);
@@ -119,6 +135,7 @@ static void kicked(struct loop_op *op, int result, unsigned flags)
     bool running = ring->live && !device->stopping;
     bool sound = result > 0 && !(result & (POLLERR | POLLHUP | POLLNVAL));
 
+    session_costs(device->session)->kicks += sound;
     /* A guest whose memory is private to QEMU kicks, but what we see of it never changes. */
     if (sound && running && !ring->record->used && virtq_waiting(&ring->queue) == 0)
         timer_start(&device->memory_doubt, loop_now() + DEVICE_MEMORY_PATIENCE);

@@ -38,6 +38,7 @@ struct ring {
     struct loop_task publish;
     struct pacer pacer;
     struct timer interrupt;
+    uint64_t timed_replies, timed_since; /* not yet announced: how many, and the sum of times */
 };
 
 struct device {

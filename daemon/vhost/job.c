@@ -236,6 +236,10 @@ static void serve(struct job *job)
         answer_detached(job, &reply);
     else if (!job->request.put_off)
         answer(job, &reply, NULL);
+    if (job->request.timed_until && !job->detached) {
+        job->ring->timed_replies++;
+        job->ring->timed_since += job->request.timed_until;
+    }
     if (job->detached) {
         free(job->in_copy.iov_base);
         free(job->out_copy.iov_base);
