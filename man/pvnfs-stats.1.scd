@@ -14,6 +14,11 @@ Shows, since each share started: the guest's requests, failures, bytes and
 latency; the traffic to the NAS and its reconnects; and the hits, misses and
 duplicates of the host's cache. Answers such as ENOENT are not failures.
 
+It also shows where the time goes: the mean of a sample of requests in each
+stage (queue, decode, cache, snapshot, NAS, completion), and the kicks,
+interrupts, system calls and copies of data for each request. The last two are
+of the share's worker thread, which other shares may use too.
+
 *pvnfs*(1) describes the options.
 
 # SEE ALSO
