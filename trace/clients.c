@@ -147,8 +147,9 @@ static json_t *describe(struct survey *survey, const struct capture *capture,
         count_signs(&hosts, &capture->clients[i]);
     for (size_t i = 0; i < count; i++) {
         json_t *report = describe_client(&capture->clients[i], i);
-        is_virtual[i] = judge_client(&capture->clients[i].sender, pace_of(survey, i), report) ==
-                        VERDICT_VIRTUAL;
+        bool alone = map_get(&hosts.signs, sign_of(&capture->clients[i], SIGN_UNROUTED)) == 1;
+        is_virtual[i] = judge_client(&capture->clients[i].sender, alone, pace_of(survey, i),
+                                     report) == VERDICT_VIRTUAL;
         if (is_virtual[i])
             find_host(&hosts, i, report);
         json_array_append_new(clients, report);

@@ -17,6 +17,7 @@
 #define VIRTUAL_AT_LEAST (150 * MICROSECOND)
 #define PAUSE_AT_LEAST (5 * MILLISECOND) /* no network card explains this */
 #define QUICK_BY_CHANCE 2
+#define LOCALLY_ADMINISTERED 0x02 /* in a hardware address's first byte */
 
 static const struct {
     uint8_t prefix[3];
@@ -27,6 +28,10 @@ static const struct {
     {{0x00, 0x03, 0xff}, "Hyper-V"},   {{0x00, 0x15, 0x5d}, "Hyper-V"},
     {{0x00, 0x16, 0x3e}, "Xen"},       {{0x08, 0x00, 0x27}, "VirtualBox"},
     {{0x00, 0x1c, 0x42}, "Parallels"}, {{0x00, 0x0f, 0x4b}, "Virtual Iron"},
+    {{0x00, 0x1c, 0x14}, "VMware"},    {{0xbc, 0x24, 0x11}, "Proxmox"},
+    {{0x00, 0x1a, 0x4a}, "oVirt"},     {{0x50, 0x6b, 0x8d}, "Nutanix"},
+    {{0x58, 0x9c, 0xfc}, "bhyve"},     {{0x00, 0x21, 0xf6}, "Oracle VM"},
+    {{0x00, 0x18, 0x51}, "Virtuozzo"},
 };
 
 /* MB/s of 4 KiB reads, fastest first. */
@@ -82,7 +87,19 @@ unsigned sender_hops(const struct sender *sender)
 
 #define say(evidence, ...) json_array_append_new(evidence, json_sprintf(__VA_ARGS__))
 
-static const char *read_address(const struct sender *sender, json_t *evidence)
+/* NAT in a program hides VMs behind its host's own card and hop limit, but uses ordinary ports. */
+static const char *doubt_of_card(const struct sender *sender, bool alone)
+{
+    if (sender->mac[0] & LOCALLY_ADMINISTERED)
+        return "was made up locally, which proves nothing";
+    if (!alone)
+        return "is a card maker's, but several clients use that card";
+    return sender->reserved_port ? NULL
+                                 : "is a card maker's, but the port is one that NAT would choose";
+}
+
+static enum verdict read_address(const struct sender *sender, bool alone, const char **hypervisor,
+                                 json_t *evidence)
 {
     const uint8_t *mac = sender->mac;
     unsigned hops = sender_hops(sender);
@@ -90,22 +107,24 @@ static const char *read_address(const struct sender *sender, json_t *evidence)
     if (hops) {
         say(evidence, "it is %u router%s away, which hides its hardware address", hops,
             hops == 1 ? "" : "s");
-        return NULL;
+        return VERDICT_UNKNOWN;
     }
     if (!sender->has_mac) {
         say(evidence, "the capture has no hardware address for it");
-        return NULL;
+        return VERDICT_UNKNOWN;
     }
     for (size_t i = 0; i < ARRAY_LEN(hypervisors); i++) {
         if (!memcmp(mac, hypervisors[i].prefix, 3)) {
+            *hypervisor = hypervisors[i].name;
             say(evidence, "the address prefix %02x:%02x:%02x belongs to %s", mac[0], mac[1], mac[2],
-                hypervisors[i].name);
-            return hypervisors[i].name;
+                *hypervisor);
+            return VERDICT_VIRTUAL;
         }
     }
-    say(evidence, "the address prefix %02x:%02x:%02x is no hypervisor's, but may be its host's",
-        mac[0], mac[1], mac[2]);
-    return NULL;
+    const char *doubt = doubt_of_card(sender, alone);
+    say(evidence, "the address prefix %02x:%02x:%02x %s", mac[0], mac[1], mac[2],
+        doubt ?: "is a card maker's, and it alone uses that card, from a reserved port");
+    return doubt ? VERDICT_UNKNOWN : VERDICT_PHYSICAL;
 }
 
 /* 0 if there are too few to tell. */
@@ -171,19 +190,25 @@ static enum verdict read_pace(const struct sender *sender, const struct pace *pa
     return doubt ? VERDICT_UNKNOWN : VERDICT_VIRTUAL;
 }
 
-enum verdict judge_client(const struct sender *sender, const struct pace *pace, json_t *report)
+enum verdict judge_client(const struct sender *sender, bool alone, const struct pace *pace,
+                          json_t *report)
 {
     static const char *const names[] = {"unknown", "physical", "virtual"};
     json_t *evidence = json_array();
-    const char *hypervisor = read_address(sender, evidence);
-    enum verdict verdict = read_pace(sender, pace, !hypervisor, report, evidence);
+    const char *hypervisor = NULL;
+    enum verdict by_address = read_address(sender, alone, &hypervisor, evidence);
+    enum verdict by_pace = read_pace(sender, pace, !by_address, report, evidence);
+    enum verdict verdict = by_address ?: by_pace;
 
-    if (hypervisor)
-        verdict = VERDICT_VIRTUAL;
+    /* A VM can be given any address, or a whole card. */
+    if (by_address == VERDICT_PHYSICAL && by_pace == VERDICT_VIRTUAL) {
+        say(evidence, "its address is a physical machine's, but its pace is a virtual one's");
+        verdict = VERDICT_UNKNOWN;
+    }
     json_object_update_new(report, json_pack("{ss ss? ss? so}", "verdict", names[verdict], "basis",
-                                             hypervisor ? "address"
-                                             : verdict  ? "pace"
-                                                        : NULL,
+                                             !verdict     ? NULL
+                                             : by_address ? "address"
+                                                          : "pace",
                                              "hypervisor", hypervisor, "evidence", evidence));
     return verdict;
 }

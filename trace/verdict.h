@@ -29,8 +29,10 @@ enum verdict {
     VERDICT_VIRTUAL,
 };
 
-/* Adds the verdict, its figures and its evidence to `report`. */
-enum verdict judge_client(const struct sender *sender, const struct pace *pace, json_t *report);
+/* Adds the verdict, its figures and its evidence to `report`. `alone`: no other client has its
+ * hardware address, but for those that it routes. */
+enum verdict judge_client(const struct sender *sender, bool alone, const struct pace *pace,
+                          json_t *report);
 
 /* The routers that a packet has passed, as far as its hop limit shows. */
 unsigned sender_hops(const struct sender *sender);

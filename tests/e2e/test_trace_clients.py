@@ -12,6 +12,7 @@ from harness.trace import records, trace
 READ, WRITE = 6, 7
 BLOCK = 4096
 SERVICE_US = 40
+MASKED = Wire(client_port=40000)  # as by NAT in a program
 
 
 def opaque(data):
@@ -47,7 +48,7 @@ def capture_of(tmp_path):
     def write(*conversations):
         packets = []
         for number, (wire, messages) in enumerate(conversations):
-            packets += replace(wire, client_port=700 + number, segment=9000).packets(messages)
+            packets += replace(wire, client_port=wire.client_port + number, segment=9000).packets(messages)
         packets.sort(key=lambda packet: packet.time)
         (tmp_path / "capture").write_bytes(pcap(packets, conversations[0][0].link))
         return tmp_path / "capture"
@@ -57,13 +58,19 @@ def capture_of(tmp_path):
 
 PREFIXES = {
     "KVM": ["52:54:00"],
-    "VMware": ["00:50:56", "00:0c:29", "00:05:69"],
+    "VMware": ["00:50:56", "00:0c:29", "00:05:69", "00:1c:14"],
     "Hyper-V": ["00:03:ff", "00:15:5d"],
     "Xen": ["00:16:3e"],
     "VirtualBox": ["08:00:27"],
     "Parallels": ["00:1c:42"],
     "Virtual Iron": ["00:0f:4b"],
-    None: ["52:54:01", "3c:ec:ef"],
+    "Proxmox": ["bc:24:11"],
+    "oVirt": ["00:1a:4a"],
+    "Nutanix": ["50:6b:8d"],
+    "bhyve": ["58:9c:fc"],
+    "Oracle VM": ["00:21:f6"],
+    "Virtuozzo": ["00:18:51"],
+    None: ["52:54:01", "fa:16:3e"],
 }
 
 
@@ -84,26 +91,37 @@ def test_address_prefixes(capture_of, wire):
 @pytest.mark.parametrize(
     ("wire", "steps", "turnaround", "verdict", "evidence"),
     [
-        (Wire(), reads(range(200)), 45, "physical", "48.3 (native)"),
-        (Wire(), reads(range(200)), 105, "unknown", "28.3 (virtio, bridged)"),
-        (Wire(), reads(range(200)), 304, "virtual", "11.9 (virtio, behind NAT)"),
+        (MASKED, reads(range(200)), 45, "physical", "48.3 (native)"),
+        (MASKED, reads(range(200)), 105, "unknown", "28.3 (virtio, bridged)"),
+        (MASKED, reads(range(200)), 304, "virtual", "11.9 (virtio, behind NAT)"),
         (Wire(hop_limit=63), reads(range(200)), 361, "virtual", "10.2 (RTL8139, bridged)"),
         (Wire(hop_limit=127), reads(range(200)), 850, "virtual", "4.6 (RTL8139, behind NAT)"),
         (Wire(mac="52:54:00:00:00:01"), reads(range(200)), 20, "virtual", "belongs to KVM"),
         (Wire(mac="52:54:00:00:00:01", hop_limit=63), reads(range(200)), 20, "physical", "router"),
         (Wire(hop_limit=58), reads(range(200)), 850, "unknown", "distance"),
-        (Wire(), reads(range(50)), 850, "unknown", "too few calls"),
-        (Wire(), reads(range(200)), 20_000, "unknown", "pauses"),
-        (Wire(), reads(range(200)), lambda n: 400 if n % 40 else 20, "unknown", "at times"),
-        (Wire(), [(WRITE, 0)] * 200, 850, "unknown", "no run of small reads"),
-        (Wire(), reads(range(200)), -10, "unknown", "too few calls"),
+        (MASKED, reads(range(50)), 850, "unknown", "too few calls"),
+        (MASKED, reads(range(200)), 20_000, "unknown", "pauses"),
+        (MASKED, reads(range(200)), lambda n: 400 if n % 40 else 20, "unknown", "at times"),
+        (MASKED, [(WRITE, 0)] * 200, 850, "unknown", "no run of small reads"),
+        (MASKED, reads(range(200)), -10, "unknown", "too few calls"),
+        (Wire(), reads(range(5)), 850, "physical", "it alone uses that card"),
+        (Wire(), reads(range(200)), 105, "physical", "it alone uses that card"),
+        (Wire(), reads(range(200)), 850, "unknown", "but its pace is a virtual one's"),
+        (MASKED, reads(range(5)), 850, "unknown", "NAT would choose"),
+        (Wire(mac="02:00:00:00:00:01"), reads(range(5)), 850, "unknown", "made up locally"),
     ],
 )
-def test_the_pace(capture_of, wire, steps, turnaround, verdict, evidence):
+def test_the_verdict(capture_of, wire, steps, turnaround, verdict, evidence):
     messages = sorted(transfers(steps, turnaround), key=lambda message: message.time)
     [client] = trace("clients", capture_of((wire, messages)))["clients"]
     assert client["verdict"] == verdict
     assert evidence in "\n".join(client["evidence"])
+
+
+def test_a_card_that_several_clients_use_proves_nothing(capture_of):
+    wires = Wire(), Wire(client="192.0.2.11")
+    report = trace("clients", capture_of(*((wire, transfers(reads([0]))) for wire in wires)))
+    assert [client["verdict"] for client in report["clients"]] == ["unknown", "unknown"]
 
 
 @pytest.mark.sanitize

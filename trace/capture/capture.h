@@ -22,7 +22,7 @@ struct endpoint {
 /* What a packet's outer headers say of its sender. */
 struct sender {
     uint8_t mac[6];
-    bool has_mac;
+    bool has_mac, reserved_port;
     uint8_t hop_limit;
 };
 

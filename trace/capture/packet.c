@@ -174,6 +174,7 @@ enum packet_verdict packet_read_transport(struct packet *packet)
 
     packet->flow.from.port = load_u16(header);
     packet->flow.to.port = load_u16(header + 2);
+    packet->sender.reserved_port = packet->flow.from.port < IPPORT_RESERVED;
     if (packet->protocol == IPPROTO_TCP) {
         packet->sequence = xdr_load_u32(header + 4);
         packet->acknowledged = xdr_load_u32(header + 8);
