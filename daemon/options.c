@@ -88,6 +88,8 @@ static const char *read_iops(const char *text, void *field)
 static const char *read_bandwidth(const char *text, void *field)
 {
     uint64_t *rate = field;
+    if (strchr(text, 'b'))
+        return "bytes a second, such as 50M or 50MB; a small 'b' could mean bits";
     return parse_size(text, rate) && (!*rate || (*rate >= 64 * KIB && *rate <= MIB * MIB))
                ? NULL
                : "bytes a second, from 64K to 1T; 0 is no limit";

@@ -57,9 +57,11 @@ def test_a_reset_drops_what_waits_for_a_limit(lab):
     assert fs.start.lookup(ROOT, "299").error() == errno.ENOENT
 
 
-@pytest.mark.parametrize("option", ["--max-iops=-1", "--max-iops=1k", "--max-bandwidth=100"])
+@pytest.mark.parametrize(
+    "option", ["--max-iops=-1", "--max-iops=1k", "--max-bandwidth=100", "--max-bandwidth=50Mb"]
+)
 def test_bad_limits(option):
-    assert option.partition("=")[0] in run(PVNFSD, option, status=2).stderr
+    assert f"{option.partition('=')[0]} cannot be" in run(PVNFSD, option, status=2).stderr
 
 
 def test_busy_shares_of_one_worker_take_turns(lab, nfs_server):
