@@ -201,8 +201,9 @@ enum verdict judge_client(const struct sender *sender, bool alone, const struct 
     enum verdict verdict = by_address ?: by_pace;
 
     /* A VM can be given any address, or a whole card. */
-    if (by_address == VERDICT_PHYSICAL && by_pace == VERDICT_VIRTUAL) {
-        say(evidence, "its address is a physical machine's, but its pace is a virtual one's");
+    if (by_address == VERDICT_PHYSICAL && median(pace->turnarounds) >= VIRTUAL_AT_LEAST &&
+        pace->quick <= QUICK_BY_CHANCE) {
+        say(evidence, "its address is a physical machine's, but it never has the pace of one");
         verdict = VERDICT_UNKNOWN;
     }
     json_object_update_new(report, json_pack("{ss ss? ss? so}", "verdict", names[verdict], "basis",

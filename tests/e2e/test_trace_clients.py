@@ -48,7 +48,8 @@ def capture_of(tmp_path):
     def write(*conversations):
         packets = []
         for number, (wire, messages) in enumerate(conversations):
-            packets += replace(wire, client_port=wire.client_port + number, segment=9000).packets(messages)
+            own = replace(wire, client_port=wire.client_port + number, segment=9000)
+            packets += own.packets(messages)
         packets.sort(key=lambda packet: packet.time)
         (tmp_path / "capture").write_bytes(pcap(packets, conversations[0][0].link))
         return tmp_path / "capture"
@@ -106,7 +107,9 @@ def test_address_prefixes(capture_of, wire):
         (MASKED, reads(range(200)), -10, "unknown", "too few calls"),
         (Wire(), reads(range(5)), 850, "physical", "it alone uses that card"),
         (Wire(), reads(range(200)), 105, "physical", "it alone uses that card"),
-        (Wire(), reads(range(200)), 850, "unknown", "but its pace is a virtual one's"),
+        (Wire(), reads(range(200)), 850, "unknown", "never has the pace"),
+        (Wire(), reads(range(200)), 20_000, "unknown", "never has the pace"),
+        (Wire(), reads(range(200)), lambda n: 400 if n % 40 else 20, "physical", "it alone"),
         (MASKED, reads(range(5)), 850, "unknown", "NAT would choose"),
         (Wire(mac="02:00:00:00:00:01"), reads(range(5)), 850, "unknown", "made up locally"),
     ],
