@@ -100,6 +100,16 @@ static char *all_cores_option(void)
     return option;
 }
 
+/*
+ * The linker puts this in place of the library's own, which sleeps for 100 ms to time the
+ * processor's clock, while guests wait for a take-over. Nothing that we use reads that clock.
+ */
+uint64_t clock_rate(void) __asm__("__wrap_get_tsc_freq");
+uint64_t clock_rate(void)
+{
+    return SECOND;
+}
+
 int library_start(struct error *error)
 {
     AUTO_FREE char *cores = all_cores_option();
