@@ -416,10 +416,12 @@ void unstable_free(struct unstable *keeper)
         return;
     timer_stop(&keeper->tick);
     coro_group_wait(&keeper->background, "a commit");
+    bool untold = !list_empty(&keeper->inherited_losses); /* the next try to resume must know */
     unstable_drop_inherited_losses(keeper);
     assert(!keeper->objects.count);
     shelf_close(&keeper->writers);
-    vault_clear(keeper->options.vault, VAULT_WRITERS, VAULT_WRITE_POOL);
+    if (!untold)
+        vault_clear(keeper->options.vault, VAULT_WRITERS, VAULT_WRITE_POOL);
     hash_clear(&keeper->objects, NULL);
     write_pool_destroy(&keeper->pool);
     free(keeper);
@@ -431,6 +433,8 @@ void unstable_open(struct unstable *keeper, struct unstable_file *file,
     file->object = object_get(keeper, handle);
     file->losses_seen = vault_in(keeper->options.vault, VAULT_RESUMING) ? 0 : file->object->losses;
     file->place = 0;
+    if (file->object->loss_place)
+        unstable_record(file);
 }
 
 /* Nobody else may send these writes, because nobody else has the writer's credentials. */

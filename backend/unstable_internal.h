@@ -40,6 +40,7 @@ struct unstable_object {
     int loss;
     struct list writers; /* its files that have a record */
     struct list among_inherited_losses;
+    uint32_t loss_place; /* until its files are open again, a record that says only that */
 };
 
 struct unstable {

@@ -38,9 +38,12 @@ void unstable_drop_inherited_losses(struct unstable *keeper)
 {
     vault_remove_hook(&keeper->hook);
     for (struct unstable_object *object;
-         (object =
-              list_pop(&keeper->inherited_losses, struct unstable_object, among_inherited_losses));)
+         (object = list_pop(&keeper->inherited_losses, struct unstable_object,
+                            among_inherited_losses));) {
+        if (vault_in(keeper->options.vault, VAULT_LIVE))
+            shelf_drop(&keeper->writers, &object->loss_place);
         unstable_put(object);
+    }
 }
 
 static void resumed(struct vault_hook *hook)
@@ -113,9 +116,13 @@ static void keep_all_again(struct unstable *keeper, struct unstable_file **files
 static YIELDS void dismiss(struct unstable *keeper, struct unstable_file *file)
 {
     struct unstable_object *object = file->object;
+    struct unstable_writer record = {object->handle, *file->cred, file->tag};
 
     object->references++;
     unstable_close(file);
+    record.loss = object->loss;
+    if (object->losses)
+        shelf_put(&keeper->writers, &object->loss_place, &record);
     if (keeper->options.ops->dismiss)
         keeper->options.ops->dismiss(file);
     if (object->losses && !object->among_inherited_losses.next)
