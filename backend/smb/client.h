@@ -69,6 +69,8 @@ struct smb {
     struct health *health;
     uint64_t timeout; /* 0: none */
     bool readonly;
+    const struct vault *vault; /* may be NULL */
+    uint64_t old_locks_gone;   /* while it resumes: by when the last process's should be */
 
     struct smb_link link;
     struct tree tree;

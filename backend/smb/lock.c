@@ -24,7 +24,8 @@
 #define GUARD (FS_OFFSET_MAX + 1)
 #define GUARD_PATIENCE (2 * SECOND)
 #define REGAIN_PATIENCE (2 * SECOND) /* a server takes a moment to clear up after a connection */
-#define RANGES_MAX 1024              /* in one file */
+#define REGAIN_PAUSE (20 * MILLISECOND)
+#define RANGES_MAX 1024 /* in one file */
 
 #define AUTO_CLEAR __attribute__((cleanup(lock_ranges_clear)))
 
@@ -249,7 +250,7 @@ static YIELDS int restore(struct smb_op *op, struct smb_opening *opening, uint64
     AUTO_CLEAR struct lock_ranges held = union_of(opening->locks, NULL);
     int result = opening->locks->lost ? -ENOLCK : reconcile(op, opening, &held);
     while (result == -EAGAIN && now_ns() < deadline) {
-        coro_sleep(20 * MILLISECOND, "the server to free our old locks");
+        coro_sleep(REGAIN_PAUSE, "the server to free our old locks");
         result = reconcile(op, opening, &held);
     }
     if (!result || result == SMB_LOST)
@@ -348,6 +349,14 @@ static bool is_valid(const struct fs_lock *lock)
     return lock->start <= lock->end && lock->end <= FS_OFFSET_MAX;
 }
 
+static bool may_be_our_old_lock(struct smb *smb)
+{
+    if (!vault_in(smb->vault, VAULT_RESUMING))
+        return false;
+    smb->old_locks_gone = smb->old_locks_gone ?: now_ns() + REGAIN_PATIENCE;
+    return now_ns() < smb->old_locks_gone;
+}
+
 int smb_fs_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock)
 {
     struct smb *smb = smb_of(fs);
@@ -360,10 +369,14 @@ int smb_fs_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock)
     if (lock->type == F_UNLCK)
         return release(smb, file, lock);
 
-    struct smb_op op = smb_op(smb, SMB_PATHS | SMB_SETTLED);
-    while (smb_attempt(&op))
-        op.result = take(&op, file, lock);
-    return smb_result(&op);
+    for (;;) {
+        struct smb_op op = smb_op(smb, SMB_PATHS | SMB_SETTLED);
+        while (smb_attempt(&op))
+            op.result = take(&op, file, lock);
+        if (op.result != -EAGAIN || !may_be_our_old_lock(smb))
+            return smb_result(&op);
+        coro_sleep(REGAIN_PAUSE, "the server to free our old locks");
+    }
 }
 
 /* SMB cannot ask who holds a range, so this tries it. The obstacle's own bounds stay unknown. */

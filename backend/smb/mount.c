@@ -152,11 +152,13 @@ int smb_open(const struct smb_address *address, const struct smb_options *smb_op
 {
     struct smb *smb = must_calloc(1, sizeof(*smb));
     smb->fs = (struct fs){.ops = &ops,
-                          .features = FS_HAS_LOCKS | FS_LACKS_MODES | FS_LACKS_SPECIAL_FILES |
-                                      FS_LACKS_POSIX_NAMES | FS_LACKS_POSIX_TIMES};
+                          .features = FS_HAS_LOCKS | FS_DEFERS_WRITES | FS_LACKS_MODES |
+                                      FS_LACKS_SPECIAL_FILES | FS_LACKS_POSIX_NAMES |
+                                      FS_LACKS_POSIX_TIMES};
     smb->health = options->health;
     smb->timeout = options->timeout;
     smb->readonly = options->readonly;
+    smb->vault = options->vault;
     smb->tree = (struct tree){.free_node = smb_node_free, .names_max = NAMES_MAX};
     smb->link.target = (struct smb_target){.address = *address, .options = *smb_options};
     smb->link.came_back = came_back;
