@@ -61,7 +61,7 @@ static int save(const struct trace_arguments *arguments, struct trace_reader *re
         return EXIT_FAILURE;
     }
     if (json_is_true(json_object_get(reply, "share_stopped")))
-        log_warn("the recording ended because the share stopped");
+        log_warn("the recording ended because the share stopped, restarted or migrated");
     if (number_of(reply, "dropped") > 0)
         log_warn("the recording fell behind; write it to a faster disk");
     return trace_print(arguments, reply, print_counts, EXIT_SUCCESS);

@@ -27,6 +27,7 @@
 #define FS_IO_MAX MIB
 #define FS_XATTR_MAX (64 * KIB) /* of one value, and of a list of names */
 #define FS_GROUPS_MAX 16
+#define FS_KEPT_NAME "/%llu"
 #define FS_OFFSET_MAX ((uint64_t)INT64_MAX)
 
 /*
@@ -162,9 +163,14 @@ enum fs_feature {
     /* What becomes of a stack when its process ends: see core/vault.h. */
 
     FS_HANDS_OVER_LOCKS = 1 << 13, /* they stand until the next process takes them again */
-    FS_DEFERS_WRITES = 1 << 14,    /* until fsync, a write may be in this process alone */
+    FS_DEFERS_WRITES = 1 << 14,    /* until fsync, only this process can make a write safe */
     /* While the vault is resuming, a removed open file shows in its directory, under some name. */
     FS_SHOWS_REMOVED = 1 << 15,
+    /*
+     * Locks stand, and removed open files live on, for the next process on this host. A lookup of
+     * such a file's fileid as FS_KEPT_NAME, in the root, finds it. No guest can send that name.
+     */
+    FS_KEEPS_DESCRIPTORS = 1 << 16,
 };
 
 /*

@@ -6,7 +6,7 @@ core_deps = [
 core_lib = static_library('core',
   'buf.c', 'coro.c', 'error.c', 'fs.c', 'hash.c', 'health.c', 'histogram.c', 'layer.c', 'log.c',
   'loop.c', 'offload.c', 'parse.c', 'shelf.c', 'stopwatch.c', 'sync.c', 'text_file.c', 'timer.c',
-  'unix_socket.c', 'util.c', 'vault.c', 'words.c',
+  'kept.c', 'unix_socket.c', 'util.c', 'vault.c', 'words.c',
   include_directories: root_inc, dependencies: core_deps)
 core = declare_dependency(link_with: core_lib, include_directories: root_inc,
   dependencies: core_deps)

@@ -57,6 +57,7 @@ void vault_close(struct vault *vault)
         return;
     munmap(vault->head, sizeof(*vault->head));
     close_fd(&vault->fd);
+    kept_close(&vault->kept);
     free(vault);
 }
 

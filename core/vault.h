@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "core/kept.h"
 #include "core/list.h"
 
 /* Of every record's layout and meaning. VAULT_RECORD catches most changes that must raise it. */
@@ -66,6 +67,7 @@ struct vault {
     struct vault_head *head;
     enum vault_phase phase;
     struct list hooks;
+    struct kept kept;
 };
 
 /* Takes over `fd`, which is -1 for a new vault. */

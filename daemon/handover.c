@@ -59,7 +59,10 @@ bool handover_rest(struct share *share, uint64_t deadline)
 {
     share->resting = true;
     waitq_wake_all(&share->changed);
+    if (share->recording)
+        waitq_wake_all(share->recorder_wakes);
     return share->front_end && share->front_end->pause(share->front_end, deadline) &&
+           await_end_of(share, &share->recording, deadline) &&
            await_end_of(share, &share->trying, deadline);
 }
 
@@ -69,12 +72,16 @@ static YIELDS void sync_and_check(void *arg)
     struct share *share = arg;
     struct handover *handover = &share->handover;
 
-    int result = handover->held ? share->fs->ops->syncfs(share->fs) : -EIO;
+    /* This host's page cache outlives the process, and a whole disk can take seconds to sync. */
+    bool is_safe =
+        handover->kind != HANDOVER_MIGRATION && (share->fs->features & FS_KEEPS_DESCRIPTORS);
+    int result = !handover->held ? -EIO : is_safe ? 0 : share->fs->ops->syncfs(share->fs);
     if (result < 0)
         error_format(&handover->error, "the source has not taken all its writes: %s",
                      strerror(-result));
-    else if (handover->checking && share->resting)
-        result = session_check_parting(share->session, &handover->error);
+    else if (handover->kind != HANDOVER_FORCED && share->resting)
+        result = session_check_parting(share->session, handover->kind == HANDOVER_RESTART,
+                                       &handover->error);
     handover->result = result;
     handover->syncing = false;
     waitq_wake_all(&share->changed);
@@ -87,7 +94,8 @@ static int report_timeout(const struct share *share, struct error *error)
                                               : "its source does not answer in time");
 }
 
-int handover_settle(struct share *share, uint64_t deadline, bool force, struct error *error)
+int handover_settle(struct share *share, uint64_t deadline, enum handover_kind kind,
+                    struct error *error)
 {
     struct handover *handover = &share->handover;
 
@@ -102,7 +110,7 @@ int handover_settle(struct share *share, uint64_t deadline, bool force, struct e
     if (!handover_await_drain(share, deadline))
         return report_timeout(share, error);
     handover->syncing = true;
-    handover->checking = !force;
+    handover->kind = kind;
     coro_group_spawn(&share->background, sync_and_check, share);
     if (!await_end_of(share, &handover->syncing, deadline))
         return report_timeout(share, error);

@@ -20,9 +20,10 @@ YIELDS bool handover_rest(struct share *share, uint64_t deadline);
 
 /*
  * Returns 0, -ETIMEDOUT if the source is too slow or away, or another errno if something would be
- * lost. `force` lets open files and locks be. Whatever it returns, the share is at rest.
+ * lost. Whatever it returns, the share is at rest.
  */
-YIELDS int handover_settle(struct share *share, uint64_t deadline, bool force, struct error *error);
+YIELDS int handover_settle(struct share *share, uint64_t deadline, enum handover_kind kind,
+                           struct error *error);
 
 YIELDS void handover_part(struct share *share);
 

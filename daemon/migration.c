@@ -47,7 +47,7 @@ int migration_save(struct share *share, struct state_head *head, uint8_t **body,
     if (share->resting)
         return error_set(error, -EBUSY, "the daemon is restarting; try again");
 
-    int result = handover_settle(share, now_ns() + SETTLING_TIME, false, error);
+    int result = handover_settle(share, now_ns() + SETTLING_TIME, HANDOVER_MIGRATION, error);
     if (result == 0) {
         handover_part(share);
         session_expect_records(share->session);

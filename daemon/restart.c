@@ -70,7 +70,8 @@ static YIELDS void settle(void *arg)
         return;
     }
     step->rests = true;
-    step->result = handover_settle(share, now_ns() + patience, step->force, &step->error);
+    step->result = handover_settle(share, now_ns() + patience,
+                                   step->force ? HANDOVER_FORCED : HANDOVER_RESTART, &step->error);
     step->may_go_on = step->force || (step->result == -ETIMEDOUT && can_be_left(step));
 }
 

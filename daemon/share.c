@@ -67,6 +67,7 @@ void share_forget_records(struct share *share, enum vault_standing next)
 {
     share->vault->head->standing = next;
     vault_clear(share->vault, VAULT_NODES, VAULT_AREAS - 1);
+    kept_drop_all(&share->vault->kept);
     session_detach(share->session);
 }
 

@@ -26,11 +26,18 @@ struct share {
     struct coro_mutex summoning;
     struct handover {
         bool drain_wanted, draining, held; /* see fs_hold */
-        bool syncing, checking;
+        bool syncing;
+        enum handover_kind {
+            HANDOVER_MIGRATION,
+            HANDOVER_RESTART,
+            HANDOVER_FORCED, /* a restart that lets open files and locks be */
+        } kind;
         int result;
         struct error error;
     } handover;
     unsigned commands; /* control commands at work on `fs` */
+    bool recording;    /* one of them records a trace, and ends by itself once the share rests */
+    struct waitq *recorder_wakes;
 };
 
 /*

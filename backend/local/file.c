@@ -28,6 +28,7 @@ struct fs_file *file_new(struct local *local, struct node *node, const struct fs
     *file = (struct fs_file){
         .node = node_hold(node), .next = node->files, .fd = fd, .access = access, .cred = *cred};
     node->files = file;
+    list_append(&local->files, &file->among_all);
     return file;
 }
 
@@ -105,8 +106,8 @@ int local_close(struct fs *fs, struct fs_file *file)
     while (*at != file)
         at = &(*at)->next;
     *at = file->next;
-    if (!node->files)
-        lock_owners_free(node);
+    list_remove(&file->among_all);
+    node_closed(local_of(fs), node);
 
     long result = closes_at_once(file) ? or_errno(close(file->fd))
                                        : caller_syscall(local_of(fs), NULL, SYS_close, file->fd);

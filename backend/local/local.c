@@ -12,6 +12,7 @@
 static void local_destroy(struct fs *fs)
 {
     struct local *local = local_of(fs);
+    keeping_stop(local);
     nodes_free(local);
     close(local->root_fd);
     free(local->own_groups);
@@ -164,7 +165,9 @@ int local_open(const char *path, const struct backend_options *options, struct f
     random_bytes(&local->last_serial, sizeof(local->last_serial));
     struct fs_entry entry;
     local->root = node_enter(local, NULL, NULL, &opening.seen, &entry);
+    list_init(&local->files);
     caller_setup(local);
+    keeping_start(local, options->vault);
     *out = &local->fs;
     return 0;
 }

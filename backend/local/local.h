@@ -59,7 +59,8 @@ struct node {
     /* Held from a look at a name in a directory until it is noted, or while locks change. */
     struct coro_mutex busy;
     uint64_t references;
-    int stray_fd; /* holds an object that is left with only names we have not seen; or -1 */
+    int stray_fd;   /* holds an object that is left with only names we have not seen; or -1 */
+    uint32_t place; /* among the vault's descriptors, once it may have lost its name while open */
     uint8_t volume;
     bool gone; /* and so no longer in `by_identity` */
     bool to_sync;
@@ -68,6 +69,7 @@ struct node {
 struct fs_file {
     struct node *node;
     struct fs_file *next; /* of that node */
+    struct list among_all;
     int fd;
     unsigned access;
     struct fs_cred cred;
@@ -85,6 +87,13 @@ struct local {
     unsigned strays;
     struct node **to_sync; /* the top of each mount that has been changed */
     size_t to_sync_count;
+
+    struct list files; /* the open regular ones */
+    struct vault *vault;
+    struct kept *kept;       /* the vault's; NULL if no descriptor can outlive the process */
+    struct node **inherited; /* held until the vault has resumed */
+    uint32_t inherited_count;
+    struct vault_hook hook;
 
     bool impersonates;
     gid_t own_gid, *own_groups;
@@ -182,6 +191,19 @@ YIELDS int reach_node(struct local *local, struct node *node, struct place *out)
 YIELDS int reach(struct fs *fs, const struct fs_handle *handle, struct place *out);
 YIELDS int reach_dir(struct fs *fs, const struct fs_handle *handle, struct place *out);
 
+/* --- keeping.c --- */
+
+YIELDS void keeping_start(struct local *local, struct vault *vault);
+void keeping_stop(struct local *local);
+
+/* Does nothing if `node` is NULL or not open. */
+void keep_open_file(struct local *local, struct node *node);
+void keep_lock_owner(struct local *local, uint32_t *place, int fd, uint64_t id);
+void keep_no_longer(struct local *local, uint32_t *place);
+/* One of its files has been closed. */
+void node_closed(struct local *local, struct node *node);
+YIELDS int lookup_kept(struct local *local, const char *number, struct fs_entry *out);
+
 /* --- The operations, and what they share --- */
 
 #define LOCAL_OP(name) __typeof__(*((struct fs_ops *)0)->name) local_##name
@@ -229,7 +251,11 @@ LOCAL_OP(fsyncdir);
 /* lock.c */
 LOCAL_OP(lock);
 LOCAL_OP(test_lock);
-void lock_owners_free(struct node *node);
+/* With a NULL `local`, what is kept for the next process stays. */
+void lock_owners_free(struct local *local, struct node *node);
+bool lock_owner_inherit(struct node *node, uint64_t id, int fd, uint32_t place);
+/* Releases the inherited locks that nobody has taken again. */
+void lock_owners_settle(struct local *local, struct node *node);
 
 /* xattr.c */
 LOCAL_OP(getxattr);

@@ -13,6 +13,8 @@ struct lock_owner {
     uint64_t id;
     int fd;
     const struct fs_file *lender; /* whose opening `fd` shares, if any; only ever compared */
+    uint32_t place;               /* among the vault's descriptors */
+    bool inherited, claimed;      /* from the last process, and by its owner since */
 };
 
 static struct lock_owner **find_owner(struct node *node, uint64_t id)
@@ -23,18 +25,45 @@ static struct lock_owner **find_owner(struct node *node, uint64_t id)
     return at;
 }
 
-static void remove_owner(struct lock_owner **at)
+static void remove_owner(struct local *local, struct lock_owner **at)
 {
     struct lock_owner *owner = *at;
     *at = owner->next;
+    if (local)
+        keep_no_longer(local, &owner->place);
     close(owner->fd);
     free(owner);
 }
 
-void lock_owners_free(struct node *node)
+void lock_owners_free(struct local *local, struct node *node)
 {
     while (node->lock_owners)
-        remove_owner(&node->lock_owners);
+        remove_owner(local, &node->lock_owners);
+}
+
+bool lock_owner_inherit(struct node *node, uint64_t id, int fd, uint32_t place)
+{
+    struct lock_owner **at = find_owner(node, id);
+    int copy = *at ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0)
+        return false;
+    *at = must_calloc(1, sizeof(**at));
+    **at = (struct lock_owner){.id = id, .fd = copy, .place = place, .inherited = true};
+    return true;
+}
+
+void lock_owners_settle(struct local *local, struct node *node)
+{
+    for (struct lock_owner **at = &node->lock_owners, *owner; (owner = *at);) {
+        if (owner->inherited && !owner->claimed) {
+            /* Closing is not enough while the supervisor has its copy. */
+            fcntl(owner->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+            remove_owner(local, at);
+        } else {
+            owner->inherited = false;
+            at = &owner->next;
+        }
+    }
 }
 
 static bool is_lent(const struct fs_file *file)
@@ -109,7 +138,9 @@ static YIELDS int change_lock(struct local *local, struct fs_file *file, uint64_
     result = control(local, node, (*at)->fd, F_OFD_SETLK, range);
     bool released_all = range->l_type == F_UNLCK && !range->l_start && !range->l_len;
     if (result < 0 ? is_new : released_all)
-        remove_owner(at);
+        remove_owner(local, at);
+    else if (is_new)
+        keep_lock_owner(local, &(*at)->place, (*at)->fd, id);
     return result;
 }
 
@@ -119,6 +150,14 @@ int local_lock(struct fs *fs, struct fs_file *file, const struct fs_lock *lock)
     int result = range_of(lock, &range);
     if (result < 0)
         return result;
+    if (lock->type == F_UNLCK && vault_in(local_of(fs)->vault, VAULT_PARTING))
+        return 0;
+    /* The kernel has it still, unless a request that will be served again has changed it. */
+    struct lock_owner *owner = *find_owner(file->node, lock->owner);
+    if (owner && owner->inherited && lock->type != F_UNLCK) {
+        owner->claimed = true;
+        return 0;
+    }
     coro_mutex_lock(&file->node->busy, "another change of locks");
     result = change_lock(local_of(fs), file, lock->owner, &range);
     coro_mutex_unlock(&file->node->busy);

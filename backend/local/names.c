@@ -61,9 +61,23 @@ static struct node *enter(const struct slot *slot, struct fs_entry *out)
     return node_enter(slot->dir->local, slot->dir->node, slot->name, &slot->seen, out);
 }
 
+static YIELDS int find(struct slot *slot, const struct fs_cred *cred)
+{
+    const struct place *dir = slot->dir;
+    int result = -EAGAIN;
+    if (node_is_quick(dir->node) && (!cred || caller_is_self(dir->local, cred)))
+        result = glance(slot, RESOLVE_CACHED | RESOLVE_NO_XDEV);
+    if (result == -EAGAIN || result == -EXDEV)
+        result = (int)caller_run(dir->local, cred, run_lookup, slot);
+    return result;
+}
+
 int local_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
                  const char *name, struct fs_entry *out)
 {
+    if (name[0] == FS_KEPT_NAME[0])
+        return lookup_kept(local_of(fs), name + 1, out);
+
     PLACE(place);
     struct slot slot;
     int result = reach_slot(fs, dir, name, &place, &slot);
@@ -71,11 +85,7 @@ int local_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
         return result;
 
     lock_entries(&place);
-    result = -EAGAIN;
-    if (node_is_quick(place.node) && caller_is_self(place.local, cred))
-        result = glance(&slot, RESOLVE_CACHED | RESOLVE_NO_XDEV);
-    if (result == -EAGAIN || result == -EXDEV)
-        result = (int)caller_run(place.local, cred, run_lookup, &slot);
+    result = find(&slot, cred);
     if (!result)
         enter(&slot, out);
     unlock_entries(&place);
@@ -215,6 +225,14 @@ static struct node *occupant(const struct slot *slot)
     return slot->occupied ? node_of_identity(slot->dir->local, &slot->seen.identity) : NULL;
 }
 
+/* Before a name goes: without it, the next process could not find the file that is open. */
+static YIELDS void keep_occupant(struct slot *slot)
+{
+    struct local *local = slot->dir->local;
+    if (local->kept && !list_empty(&local->files) && !find(slot, NULL))
+        keep_open_file(local, occupant(slot));
+}
+
 static void note_removal(struct slot *slot)
 {
     struct node *node = occupant(slot);
@@ -222,6 +240,7 @@ static void note_removal(struct slot *slot)
         close_fd(&slot->survivor_fd);
         return;
     }
+    keep_open_file(slot->dir->local, node); /* it may have been opened just now */
     node_drop_name(slot->dir->local, node, slot->dir->node, slot->name);
     node_unlinked(slot->dir->local, node, slot->survivor_fd);
 }
@@ -255,6 +274,8 @@ static YIELDS int remove_entry(struct fs *fs, const struct fs_cred *cred,
 
     node_will_change(place.local, place.node);
     lock_entries(&place);
+    if (!flags)
+        keep_occupant(&removal.slot);
     result = (int)caller_run(place.local, cred, run_remove, &removal);
     if (!result)
         note_removal(&removal.slot);
@@ -331,6 +352,8 @@ int local_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     if (from.node != to.node)
         lock_entries(in_order ? &to : &from);
 
+    keep_occupant(&move.from); /* a snapshot takes a removed file by moving it */
+    keep_occupant(&move.to);
     result = (int)caller_run(to.local, cred, run_rename, &move);
     if (!result && !changes_nothing(&move)) {
         if (flags & RENAME_EXCHANGE)

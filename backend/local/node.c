@@ -94,6 +94,7 @@ static struct node_name *node_free(struct local *local, struct node *node, struc
 
     mark_gone(local, node);
     end_straying(local, node);
+    lock_owners_free(NULL, node);
     hash_remove(&local->by_serial, &node->by_serial);
     free(node);
     return rest;
@@ -211,6 +212,7 @@ static void discard(struct hash_link *link)
         free(name);
     }
     close_fd(&node->stray_fd);
+    lock_owners_free(NULL, node);
     free(node);
 }
 

@@ -116,8 +116,10 @@ static YIELDS void await_changes_above(struct local *local, struct node *node)
 static YIELDS int open_node(struct local *local, struct node *node)
 {
     for (;;) {
-        if (node->files)
-            return (int)or_errno(open(fd_path(node->files->fd).text, O_PATH | O_CLOEXEC));
+        const struct kept_fd *kept = node->place ? kept_at(local->kept, node->place) : NULL;
+        int opened = node->files ? node->files->fd : kept ? kept->fd : -1;
+        if (opened >= 0)
+            return (int)or_errno(open(fd_path(opened).text, O_PATH | O_CLOEXEC));
         int held = node == local->root ? local->root_fd : node->stray_fd;
         if (held >= 0)
             return (int)or_errno(fcntl(held, F_DUPFD_CLOEXEC, 0));

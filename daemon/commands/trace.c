@@ -20,13 +20,13 @@ struct recording {
     struct command *command;
     struct share *share;
     struct recorder *recorder;
-    uint64_t give_up; /* NEVER, until the daemon or the share is stopping */
+    uint64_t give_up; /* NEVER, until the daemon or the share stops, or is handed over */
 };
 
 static bool must_end(struct recording *recording)
 {
-    if (recording->give_up == NEVER &&
-        (recording->share->closing || command_cancelled(recording->command)))
+    if (recording->give_up == NEVER && (recording->share->closing || recording->share->resting ||
+                                        command_cancelled(recording->command)))
         recording->give_up = now_ns() + LAST_WORDS_TIME;
     return recording->give_up != NEVER;
 }
@@ -114,10 +114,13 @@ static int record(struct command *command, struct share *share)
     if (!trace_layer_record(share->fs, recorder))
         return error_set(&command->error, -EBUSY, "share %s is being recorded already", name);
     recorder_add(recorder, &(struct trace_event){.op = TRACE_CLIENT, .name = {name, strlen(name)}});
+    share->recording = true;
+    share->recorder_wakes = &recorder->filled;
     int result = send_start(&recording) ?: send_until_done(&recording);
     trace_layer_record(share->fs, NULL);
 
     result = result ?: send_end(&recording);
+    share->recording = false;
     if (result < 0) {
         shutdown(command->socket, SHUT_RDWR); /* a reply would land in the middle of a block */
         return error_set(&command->error, result, "cannot send the trace: %s", strerror(-result));

@@ -9,11 +9,13 @@
  */
 #include "daemon/fuse/internal.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
     DEPTH_MAX = 128, /* of directories; each takes some of the coroutine's stack */
     SEARCHES_MAX = 8,
+    DETOURS_MAX = 4,
     ENTRIES_AT_ONCE = 1024,
 };
 
@@ -22,6 +24,7 @@ struct finding {
     const struct fs_cred *cred;
     bool checking;     /* that labels are right, up to a directory whose handle lasts */
     unsigned searches; /* how many directories may still be listed */
+    unsigned detours;  /* how often a directory has been looked for in its other parent */
 };
 
 struct search {
@@ -67,6 +70,17 @@ static YIELDS bool search_for(struct finding *finding, const struct node *node,
     return search.found;
 }
 
+/* Takes over the reference in `entry`. */
+static bool recognise(struct session *session, struct node *node, const struct fs_entry *entry)
+{
+    bool same = node_resembles(node, entry);
+    if (same && (node->flags & NODE_UNBOUND))
+        nodes_bind(&session->nodes, node, entry);
+    else
+        FS(session, forget, &entry->handle);
+    return same;
+}
+
 static YIELDS bool has_name(struct finding *finding, struct node *node, const struct node *dir,
                             const char *name)
 {
@@ -80,17 +94,10 @@ static YIELDS bool has_name(struct finding *finding, struct node *node, const st
                      : FS(session, lookup, &(struct fs_cred){0}, &dir->handle, name, &entry);
     if (result < 0 && result != -ENOENT)
         result = FS(session, lookup, &member, &dir->handle, name, &entry);
-    if (result < 0)
+    if (result < 0 || !recognise(session, node, &entry))
         return false;
-
-    bool same = node_resembles(node, &entry);
-    if (same && (node->flags & NODE_UNBOUND))
-        nodes_bind(&session->nodes, node, &entry);
-    else
-        FS(session, forget, &entry.handle);
-    if (same)
-        nodes_label(&session->nodes, node, dir, name);
-    return same;
+    nodes_label(&session->nodes, node, dir, name);
+    return true;
 }
 
 static bool needs_finding(const struct finding *finding, const struct node *node)
@@ -103,11 +110,13 @@ static bool needs_finding(const struct finding *finding, const struct node *node
 static YIELDS bool find(struct finding *finding, struct node *node, unsigned depth)
 {
     struct nodes *nodes = &finding->session->nodes;
-    uint32_t places[] = {node->parent, depth ? 0 : node->other_parent};
+    uint32_t places[] = {node->parent, node->other_parent};
     bool found = !needs_finding(finding, node);
     char name[FS_NAME_MAX + 1];
 
     for (size_t i = 0; !found && depth < DEPTH_MAX && i < ARRAY_LEN(places); i++) {
+        if (i && depth && places[i] && finding->detours++ >= DETOURS_MAX)
+            break;
         struct node *dir = nodes_hold_directory(nodes, places[i]);
         if (!dir)
             continue;
@@ -138,6 +147,45 @@ bool find_open_file(struct session *session, struct open_file *file, bool checki
 {
     struct finding finding = {session, &file->cred, checking, SEARCHES_MAX};
     return find(&finding, file->node, 0) || (checking && will_show(&finding, file));
+}
+
+bool find_kept_file(struct session *session, struct open_file *file)
+{
+    const struct node *root = &session->nodes.records[FUSE_ROOT_ID];
+    char name[FS_NAME_MAX + 1];
+    struct fs_entry entry;
+
+    if (file->directory || !(session->fs->features & FS_KEEPS_DESCRIPTORS))
+        return false;
+    snprintf(name, sizeof(name), FS_KEPT_NAME, (unsigned long long)file->node->fileid);
+    if (FS(session, lookup, &(struct fs_cred){0}, &root->handle, name, &entry) < 0)
+        return false;
+    if (entry.attr.fsid == file->node->fsid)
+        return recognise(session, file->node, &entry);
+    FS(session, forget, &entry.handle);
+    return false;
+}
+
+void follow_rmdir(struct request *request, bool done)
+{
+    struct session *session = request->session;
+    uint32_t up = (uint32_t)request->node->id;
+    char name[FS_NAME_MAX + 1];
+    const struct open_file *file;
+
+    if (!(session->fs->features & FS_SHOWS_REMOVED))
+        return;
+    for (uint32_t cursor = 0; (file = files_next(&session->files, &cursor));) {
+        struct node *node = file->node;
+        const struct node *dir = &session->nodes.records[node->parent];
+        if (file->directory || !dir->id || dir->parent != up || !node_name(dir, name) ||
+            strcmp(name, request->message.name) != 0)
+            continue;
+        if (done)
+            node->parent = up;
+        if (node->other_parent == (done ? up : 0))
+            node->other_parent = done ? 0 : up;
+    }
 }
 
 int bind_node(struct session *session, struct node *node, const struct fs_cred *cred)

@@ -29,7 +29,6 @@ void record_file(struct session *session, struct open_file *file)
         .broken = file->broken,
         .lost_write = file->lost_write,
     };
-    session->record->file_serial = session->files.serial;
     shelf_put(&session->files.shelf, &file->place, &record);
 }
 
@@ -39,7 +38,8 @@ struct sweep {
     struct session *session;
     YIELDS void (*visit)(struct sweep *sweep, struct open_file *file);
     uint32_t cursor;
-    char *unfit; /* the path of a file that fails a check */
+    bool by_descriptor; /* the next process gets those that are kept */
+    char *unfit;        /* the path of a file that fails a check */
 };
 
 static YIELDS void run_sweeper(void *arg)
@@ -90,8 +90,8 @@ static YIELDS void open_again(struct sweep *sweep, struct open_file *file)
 
     if (file->broken)
         return;
-    int result =
-        find_open_file(session, file, false) ? open_as(session, file, &file->cred) : -ESTALE;
+    bool found = find_open_file(session, file, false) || find_kept_file(session, file);
+    int result = found ? open_as(session, file, &file->cred) : -ESTALE;
     /* Its mode may have changed since, which takes no rights from an open file. */
     if (result == -EACCES)
         result = open_as(session, file, &(struct fs_cred){0});
@@ -112,14 +112,14 @@ static YIELDS void lock_again(struct sweep *sweep, struct open_file *file)
     for (const struct held_lock *held = NULL;
          !file->broken && (held = lock_table_next(&session->locks, file->node->id, held));) {
         int result = held->file == file ? FS(session, lock, file->file, &held->range) : 0;
-        if (result < 0)
+        if (result < 0 && !held->leaving)
             give_up_file(session, file, result, "lock");
     }
 }
 
-static int error_or_none(int32_t code)
+int error_or_none(int64_t code)
 {
-    return code <= 0 && code > -EHWPOISON ? code : -EIO;
+    return code <= 0 && code > -EHWPOISON ? (int)code : -EIO;
 }
 
 static bool list_file(struct session *session, uint32_t place, const struct file_record *record)
@@ -162,6 +162,7 @@ static void list_lock(struct session *session, const struct lock_record *record)
     lock_table_apply(&session->locks, &(struct held_lock){.node = file->node->id,
                                                           .range = *range,
                                                           .pid = record->pid,
+                                                          .leaving = record->leaving,
                                                           .file = file});
 }
 
@@ -205,14 +206,17 @@ static YIELDS void check_file(struct sweep *sweep, struct open_file *file)
     if (sweep->unfit || file->broken)
         return;
     file->users++;
-    if (!find_open_file(session, file, true) && !sweep->unfit)
+    bool found = find_open_file(session, file, true) ||
+                 (sweep->by_descriptor && find_kept_file(session, file));
+    if (!found && !sweep->unfit)
         sweep->unfit = nodes_path(&session->nodes, file->node);
     put_file(file);
 }
 
-int session_check_parting(struct session *session, struct error *error)
+int session_check_parting(struct session *session, bool same_vault, struct error *error)
 {
-    struct sweep sweep = {session, check_file};
+    bool by_descriptor = same_vault && (session->fs->features & FS_KEEPS_DESCRIPTORS);
+    struct sweep sweep = {session, check_file, .by_descriptor = by_descriptor};
 
     coro_mutex_lock(&session->mounting, "the last mount to end");
     sweep_files(&sweep);
@@ -224,7 +228,8 @@ int session_check_parting(struct session *session, struct error *error)
                          "the guest has %.200s open, which could not be found again: it has been "
                          "removed, or moved by another client; close it",
                          path);
-    if (session->locks.ranges.count && !(session->fs->features & FS_HANDS_OVER_LOCKS))
+    if (session->locks.ranges.count && !(session->fs->features & FS_HANDS_OVER_LOCKS) &&
+        (!by_descriptor || session->vault->kept.refused))
         return error_set(error, -EBUSY,
                          "the guest holds a lock, which on this source another client could take "
                          "meanwhile; release it, or serve the share with --local-locks");

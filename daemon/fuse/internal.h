@@ -116,6 +116,8 @@ YIELDS void release_file_locks(struct session *session, struct open_file *file);
 
 /* handover.c */
 
+/* An errno, or 0, from a record that may hold anything. */
+int error_or_none(int64_t code);
 void record_file(struct session *session, struct open_file *file);
 /* Opens the files and takes the locks that are on record. */
 YIELDS void inherit_files(struct session *session);
@@ -126,6 +128,10 @@ YIELDS void leave_files(struct session *session);
 
 /* With `checking`, says whether the next process would find it too. */
 YIELDS bool find_open_file(struct session *session, struct open_file *file, bool checking);
+/* The same for one that may have no name, where descriptors are kept. */
+YIELDS bool find_kept_file(struct session *session, struct open_file *file);
+/* Before and after a directory is removed: the removed open files in it move to its parent. */
+void follow_rmdir(struct request *request, bool done);
 /* Sees that a node has a handle, as `cred` if root cannot. Returns 0 or -ESTALE. */
 YIELDS int bind_node(struct session *session, struct node *node, const struct fs_cred *cred);
 

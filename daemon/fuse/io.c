@@ -139,12 +139,14 @@ int confirm_writes(struct request *request, uint64_t mark, int result)
 
     if (result == 0)
         redo_confirm(request->session, file->node, mark);
-    if (result < 0 || !file->lost_write)
-        return result;
-    result = file->lost_write;
-    file->lost_write = 0;
-    record_file(request->session, file);
-    return result;
+    /* A loss is reported only once, so a second try must repeat what the first has heard. */
+    int verdict = result ?: file->lost_write ?: error_or_none((int64_t)request->progress->value);
+    request->progress->value = (uint64_t)verdict;
+    if (result == 0 && file->lost_write) {
+        file->lost_write = 0;
+        record_file(request->session, file);
+    }
+    return verdict;
 }
 
 int serve_fsync(struct request *request)

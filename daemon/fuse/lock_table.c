@@ -36,7 +36,20 @@ static void record(struct lock_table *table, struct held_lock *held)
 {
     if (table->shelf.vault)
         shelf_put(&table->shelf, &held->place,
-                  &(struct lock_record){held->file->id, held->range, held->pid});
+                  &(struct lock_record){held->file->id, held->range, held->pid, held->leaving});
+}
+
+void lock_table_announce(struct lock_table *table, const struct held_lock *unlock)
+{
+    const struct fs_lock *range = &unlock->range;
+
+    for (struct held_lock *held = NULL; (held = lock_table_next(table, unlock->node, held));) {
+        if (held->range.owner == range->owner && held->range.start >= range->start &&
+            held->range.end <= range->end) {
+            held->leaving = true;
+            record(table, held);
+        }
+    }
 }
 
 static void insert(struct lock_table *table, const struct held_lock *lock)

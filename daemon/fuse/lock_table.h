@@ -20,12 +20,13 @@ struct held_lock {
     uint32_t pid;
     struct open_file *file; /* that it was taken through */
     uint32_t place;         /* of its record */
+    bool leaving;           /* the source may have released it already, as the owner has asked */
 };
 
 struct lock_record {
     uint64_t file;
     struct fs_lock range;
-    uint32_t pid, unused;
+    uint32_t pid, leaving;
 };
 
 /* Zeroed is empty. */
@@ -41,6 +42,9 @@ struct held_lock *lock_table_next(const struct lock_table *table, uint64_t node,
 /* Another owner's lock that stands in the way of `wanted`, or NULL. */
 const struct held_lock *lock_table_conflict(const struct lock_table *table, uint64_t node,
                                             const struct fs_lock *wanted);
+
+/* Before the source hears of an unlock: marks the ranges that it releases whole as `leaving`. */
+void lock_table_announce(struct lock_table *table, const struct held_lock *unlock);
 
 /* Records a lock or an unlock, splitting and merging the owner's ranges as fcntl(2) does. */
 void lock_table_apply(struct lock_table *table, const struct held_lock *change);

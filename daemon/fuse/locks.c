@@ -42,6 +42,8 @@ static int apply(struct session *session, const struct held_lock *change)
     bool unlocking = change->range.type == F_UNLCK;
     if (change->range.type != F_WRLCK)
         redo_sync(session, change->file->node);
+    if (unlocking)
+        lock_table_announce(&session->locks, change);
     int result = FS(session, lock, change->file->file, &change->range);
     /* An unlock that reports lost writes or a lost lock has released the range all the same. */
     if (result < 0 && !unlocking)

@@ -148,8 +148,12 @@ int serve_rmdir(struct request *request)
 {
     if (begin_effect(request) && name_is_gone(request))
         return 0;
-    return end_effect(request, FS(request->session, rmdir, &request->cred, &request->node->handle,
-                                  request->message.name));
+    follow_rmdir(request, false);
+    int result =
+        FS(request->session, rmdir, &request->cred, &request->node->handle, request->message.name);
+    if (result == 0)
+        follow_rmdir(request, true);
+    return end_effect(request, result);
 }
 
 /* Moving a directory rewrites its "..", so its own group can matter. Returns whether it was added.
@@ -181,6 +185,21 @@ static uint64_t look_at_name(struct request *request, const struct node *dir, co
         nodes_label(&session->nodes, node, dir, name);
     FS(session, forget, &found.handle);
     return found.attr.fileid;
+}
+
+/* If we die before the new label is set, the next process must know where else to look. */
+static void announce_move(struct request *request, const struct node *from, const char *name,
+                          const struct node *to)
+{
+    struct nodes *nodes = &request->session->nodes;
+
+    if (from == to || (request->session->fs->features & FS_LASTING_HANDLES))
+        return;
+    if (!nodes_labelled(nodes, from, name))
+        look_at_name(request, from, name);
+    struct node *moving = nodes_labelled(nodes, from, name);
+    if (moving)
+        moving->other_parent = (uint32_t)to->id;
 }
 
 /* Where handles do not last, the next process has nothing but the label to go by. */
@@ -224,6 +243,9 @@ static int rename_into(struct request *request, const struct node *to)
     if (!S_ISDIR(to->mode))
         return -ENOTDIR;
     add_group_if_useful(&request->cred, to->mode, to->gid);
+    announce_move(request, request->node, message->name, to);
+    if (message->arg.rename.flags & RENAME_EXCHANGE)
+        announce_move(request, to, message->second, request->node);
     for (bool due = !was_renamed(request); due;
          due = result == -EACCES && add_group_of_moved(request))
         result = FS(request->session, rename, &request->cred, &request->node->handle, message->name,

@@ -191,6 +191,7 @@ static void inherit_all(struct nodes *nodes, uint32_t records, const struct fs_e
     resize_buckets(nodes, buckets);
     nodes->chunks_used = (records - 1) / CHUNK_RECORDS + 1;
     memset(nodes->records, 0, sizeof(struct node));
+    nodes->records[records].id = 0; /* the area may end in the middle of a record */
     for (uint32_t number = 0; number < records; number++) {
         struct node_chunk *chunk = &nodes->chunks[number / CHUNK_RECORDS];
         struct node *node = &nodes->records[number];

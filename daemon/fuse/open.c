@@ -57,12 +57,16 @@ void follow_retry(struct session *session, uint32_t pid, const struct node *foun
 }
 
 /* Whether this is the second try. A NULL `node` stands for one that is yet to be made. */
-static bool take_retry(struct session *session, uint32_t pid, const struct node *node)
+static bool take_retry(struct request *request, const struct node *node)
 {
-    struct retry *retry = find_retry(session, pid);
+    struct retry *retry = find_retry(request->session, request->message.header.pid);
+    bool second = retry && (!node || node->id == retry->stale || node->id == retry->found);
+
+    request->progress->chance = request->progress->chance ?: 1U + second;
+    vault_order();
     if (retry)
         retry->since = 0;
-    return retry && (!node || node->id == retry->stale || node->id == retry->found);
+    return request->progress->chance > 1;
 }
 
 static bool guest_is_behind(const struct session *session, const struct node *node,
@@ -143,6 +147,9 @@ static struct open_file *reserve_file(struct request *request, unsigned access)
     }
     file->cred = request->cred;
     file->access = access;
+    /* No later process may give this id to another file, which undo_open would then close. */
+    session->record->file_serial = session->files.serial;
+    vault_order();
     request->progress->value = file->id;
     return file;
 }
@@ -215,7 +222,7 @@ int serve_open(struct request *request)
     struct node *node = request->node;
     const struct fuse_in_header *header = &request->message.header;
     uint32_t flags = request->message.arg.open.flags;
-    bool last_chance = take_retry(session, header->pid, node);
+    bool last_chance = take_retry(request, node);
     struct fs_attr attr;
 
     if (!S_ISREG(node->mode))
@@ -261,7 +268,7 @@ static int create_source(struct request *request, struct open_file *file, struct
     const struct fuse_create_in *in = &request->message.arg.create;
     const struct fs_handle *dir = &request->node->handle;
     const char *name = request->message.name;
-    bool last_chance = take_retry(session, request->message.header.pid, NULL);
+    bool last_chance = take_retry(request, NULL);
     struct fs_file *opened;
 
     struct fs_new made = {.mode = S_IFREG | (in->mode & ALLPERMS)};

@@ -1,7 +1,8 @@
 /*
  * Copies of writes that the file system has acknowledged, but would lose with this process: those
- * in a write-back cache's buffers, or in a clone's. Each stays in the vault until an fsync or flush
- * has covered it, and the next process writes those that are left again, in order.
+ * in a write-back cache's buffers, in a clone's, or in SMB's write pool. Each stays in the vault
+ * until an fsync or flush has covered it, and the next process writes those that are left again, in
+ * order.
  *
  * Without FS_DEFERS_WRITES none of these does anything.
  */

@@ -52,9 +52,10 @@ enum stage {
  * process has died or the guest has moved, passes it as it was left: it then takes effect once.
  */
 struct progress {
-    uint64_t value; /* an open's file handle; an append's offset; what an exchange moves */
-    uint32_t stage; /* enum stage */
-    uint32_t unused;
+    uint64_t value;  /* an open's file handle; an append's offset; what an exchange moves; the
+                        error of a flush or fsync */
+    uint32_t stage;  /* enum stage */
+    uint32_t chance; /* of an open: whether it is the guest's first or second; 0 until known */
 };
 
 struct request {
@@ -139,8 +140,11 @@ bool session_is_ready(const struct session *session);
 /* During a pause, requests that wait for a lock or for a file system are put off. */
 void session_pause(struct session *session, bool pausing);
 
-/* Returns 0, or -EBUSY, naming a file or lock that would not survive session_part. */
-YIELDS int session_check_parting(struct session *session, struct error *error);
+/*
+ * Returns 0, or -EBUSY, naming a file or lock that would not survive session_part. With
+ * `same_vault` the next process gets the vault itself, and else a copy of its records.
+ */
+YIELDS int session_check_parting(struct session *session, bool same_vault, struct error *error);
 
 /* Gives up the file system, and leaves all on record. The vault is parting, and no request runs. */
 YIELDS void session_part(struct session *session);

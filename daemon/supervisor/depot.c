@@ -95,15 +95,23 @@ void depot_drop(uint32_t share, uint32_t first_slot, uint32_t last_slot)
     send_note((struct note){DROP, share, first_slot, last_slot}, NULL, 0, NULL, 0);
 }
 
-const struct deposit *depot_take(uint32_t share, uint32_t slot)
+const struct deposit *depot_take_next(uint32_t share, uint32_t first_slot, uint32_t last_slot,
+                                      const struct deposit *after)
 {
-    list_for_each (struct deposit, deposit, &depot.deposits, link) {
-        if (lies_in(deposit, share, slot, slot) && !deposit->taken) {
+    for (struct list *link = after ? after->link.next : depot.deposits.next;
+         link != &depot.deposits; link = link->next) {
+        struct deposit *deposit = container_of(link, struct deposit, link);
+        if (lies_in(deposit, share, first_slot, last_slot) && !deposit->taken) {
             deposit->taken = true;
             return deposit;
         }
     }
     return NULL;
+}
+
+const struct deposit *depot_take(uint32_t share, uint32_t slot)
+{
+    return depot_take_next(share, slot, slot, NULL);
 }
 
 int depot_take_fd(uint32_t share, uint32_t slot)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "core/error.h"
+#include "core/kept.h"
 #include "core/list.h"
 
 #define DEPOT_FDS_MAX 8
@@ -19,7 +20,8 @@ enum depot_slot {
     SLOT_LISTENER,   /* of a share, or the control socket */
     SLOT_CONNECTION, /* QEMU's, or that of a client who waits for a restart */
     SLOT_SET_UP,     /* the first of the vhost-user messages */
-    SLOT_LAST = 1023,
+    SLOT_KEPT = 512, /* plus a place among the vault's descriptors */
+    SLOT_LAST = SLOT_KEPT + KEPT_MAX,
 };
 
 struct deposit {
@@ -43,6 +45,9 @@ void depot_drop(uint32_t share, uint32_t first_slot, uint32_t last_slot);
 
 /* What the last process left, once: its descriptors are then the caller's. NULL if nothing. */
 const struct deposit *depot_take(uint32_t share, uint32_t slot);
+/* The same for each in a range of slots, in turn: NULL gives the first. */
+const struct deposit *depot_take_next(uint32_t share, uint32_t first_slot, uint32_t last_slot,
+                                      const struct deposit *after);
 /* The same for a slot that holds one descriptor. -1 if it does not. */
 int depot_take_fd(uint32_t share, uint32_t slot);
 /* Each deposit in this slot that has not been taken, in turn: NULL gives the first. */

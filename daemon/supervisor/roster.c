@@ -60,6 +60,25 @@ static void deposit_share(uint32_t number, const struct share_options *options,
     depot_put(number, SLOT_SHARE, bytes, size, &vault->fd, vault_lasts(vault));
 }
 
+static void deposit_kept(uint32_t share, uint32_t place, const struct kept_fd *entry)
+{
+    if (entry->fd < 0)
+        depot_drop(share, SLOT_KEPT + place, SLOT_KEPT + place);
+    else
+        depot_put(share, SLOT_KEPT + place, &entry->note, sizeof(entry->note), &entry->fd, 1);
+}
+
+static void take_kept(uint32_t share, struct kept *kept)
+{
+    *kept = (struct kept){.deposit = deposit_kept, .share = share};
+    for (const struct deposit *deposit = NULL;
+         (deposit = depot_take_next(share, SLOT_KEPT + 1, SLOT_LAST, deposit));) {
+        struct kept_fd entry = {deposit->head.fd_count ? deposit->head.fds[0] : -1};
+        memcpy(&entry.note, deposit->bytes, MIN(deposit->head.size, sizeof(entry.note)));
+        kept_inherit(kept, deposit->head.slot - SLOT_KEPT, &entry);
+    }
+}
+
 uint32_t roster_enter(const struct share_options *options, struct vault **vault, bool *inherited)
 {
     static uint32_t highest;
@@ -78,6 +97,8 @@ uint32_t roster_enter(const struct share_options *options, struct vault **vault,
                  options->session.name, strerror(errno));
     if (fd < 0)
         depot_drop(number, SLOT_CONNECTION, SLOT_LAST);
+    if (vault_lasts(*vault))
+        take_kept(number, &(*vault)->kept);
     deposit_share(number, options, *vault);
     return number;
 }

@@ -16,7 +16,7 @@ static const enum vhost_user_request for_ring[] = {
 };
 
 #define SLOTS (ARRAY_LEN(for_device) + DEVICE_RINGS_MAX * ARRAY_LEN(for_ring))
-_Static_assert(SLOT_SET_UP + SLOTS <= SLOT_LAST, "a share has too few slots");
+_Static_assert(SLOT_SET_UP + SLOTS <= SLOT_KEPT, "a share has too few slots");
 
 /* 0 for a message that is not kept. */
 static uint32_t slot_of(uint32_t request, unsigned ring)
