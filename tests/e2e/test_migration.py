@@ -196,6 +196,22 @@ def test_a_damaged_record_of_the_root_is_made_anew(lab, nfs_server):
     assert (nfs_server.directory / "d").is_dir()
 
 
+def test_half_a_record_of_an_inode_is_dropped(lab):
+    daemon = lab.daemon(lab.source("local"))
+    fs = lab.virtiofs(daemon)
+    whole, half = (fs.mkdir(ROOT, name).node for name in ("whole", "half"))
+    fs.driver.pause()
+    state = save(fs)
+    areas = migration.areas_of(state)
+    areas[2] = areas[2][:-128]
+    with fs.driver.socket() as link:
+        assert load(link, migration.with_areas(state, areas))
+    fs.driver.resume()
+    assert fails(fs.start.getattr(half)) == errno.ESTALE
+    fs.forget(half)
+    fs.mkdir(whole, "d")
+
+
 # Where the damage lands differs from run to run, as in fuzzing.
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["nfs4.2", "local"])

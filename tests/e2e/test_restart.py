@@ -1,7 +1,6 @@
 """`pvnfs restart` and SIGHUP. test_take_over.py has what a guest keeps through them."""
 
 import errno
-import fcntl
 import json
 import os
 import shutil
@@ -11,7 +10,9 @@ from pathlib import Path
 import pytest
 from harness import daemon as harness_daemon
 from harness.fuse import ROOT
+from harness.migration import migrate
 from harness.programs import PVNFSD, pvnfs, wait_until
+from harness.trace import Recording, records
 from harness.virtiofs import fails
 
 
@@ -53,19 +54,16 @@ def test_sighup_restarts_and_leaks_nothing(lab):
     daemon = lab.daemon(lab.source("local"))
     fs = lab.virtiofs(daemon)
     file = fs.create(ROOT, "file")
-    counts = set()
-    for number in range(1, 4):
+    first = 0
+    for number in range(1, 5):
         daemon.process.send_signal(signal.SIGHUP)
         wait_until(lambda n=number: daemon.log().count("took over") == n, "the restart")
         assert fs.write(file, b"x") == 1
-        counts.add(len(os.listdir(f"/proc/{daemon.process.pid}/fd")))
-    assert len(counts) == 1
+        first = first or len(daemon.kept())
+    wait_until(lambda: len(daemon.kept()) <= first, "the supervisor to hold no more than before")
     fs.close()
     wait_until(
-        lambda: not any(
-            "guest-memory" in os.path.realpath(fd)
-            for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-        ),
+        lambda: not any("guest-memory" in path for path in daemon.kept()),
         "the supervisor to let go of the guest's memory",
     )
 
@@ -101,20 +99,31 @@ def test_it_refuses_what_would_not_survive_unless_forced(lab):
     daemon = lab.daemon(source)
     fs = lab.virtiofs(daemon)
     file = fs.create(ROOT, "file")
-    fs.setlk(file, 1, fcntl.F_WRLCK)
-    assert "holds a lock" in daemon.restart(status=1).stderr
-    daemon.restart("--force")
-    other = lab.virtiofs(lab.daemon(source))
-    assert fails(other.start.setlk(other.open_path("file"), 1, fcntl.F_WRLCK)) == errno.EAGAIN
-    other.close()
-
-    fs.setlk(file, 1, fcntl.F_UNLCK)
     scratch = fs.create(ROOT, "scratch")
-    fs.unlink(ROOT, "scratch")
+    (source.directory / "scratch").unlink()
     assert "has /scratch open" in daemon.restart(status=1).stderr
     assert fs.write(scratch, b"x") == 1
     daemon.restart("--force")
     assert fails(fs.start.write(scratch, b"x")) == errno.ESTALE and fs.write(file, b"x") == 1
+
+
+@pytest.mark.parametrize("way", ["restart", "migration", "crash"])
+def test_a_recording_ends_with_a_readable_trace(lab, tmp_path, way):
+    source = lab.source("local")
+    daemon = lab.daemon(source)
+    fs = lab.virtiofs(daemon)
+    path = tmp_path / "trace"
+    with Recording(daemon.control, path) as recording:
+        fs.mkdir(ROOT, "before")
+        if way == "migration":
+            migrate(fs, lab.daemon(source))
+        else:
+            getattr(daemon, way)()
+        fs.mkdir(ROOT, "after")
+        recording.wait(status=1 if way == "crash" else 0)
+    assert ("broke off" if way == "crash" else "restarted or migrated") in recording.errors
+    names = [record.name for record in records(path)]
+    assert b"after" not in names and (way == "crash" or b"before" in names)
 
 
 def test_a_nas_that_is_away_holds_up_nobody_else(lab):

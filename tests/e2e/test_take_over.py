@@ -218,6 +218,43 @@ def test_a_request_in_flight_takes_effect_once(lab, version, moment):
     assert share.daemon.status()["open_files"] == 2
 
 
+def crash_at(share, *calls: str):
+    pid = share.daemon.pid
+    share.daemon.crashes += 1
+    trap = share.proxy.cut_at(*calls, moment=BEFORE)
+    trap.before_cut = lambda: os.kill(pid, signal.SIGKILL)
+    return trap
+
+
+def test_an_open_in_flight_keeps_its_last_chance_and_its_handle_is_not_given_again(lab):
+    share = lab.faulty_share("4.2", "--cache", "auto")
+    file = share.fs.create(ROOT, "file")
+    (share.directory / "file").write_bytes(b"changed")
+    assert fails(share.fs.start.open(file.node)) == errno.ESTALE
+    trap = crash_at(share, "OPEN")
+    again = share.fs.open(file.node)
+    trap.wait()
+    # The upper half counts the handles that have been chosen: here one for each of three tries.
+    assert (again.handle >> 32) - (file.handle >> 32) == 3
+
+
+def test_a_lost_write_is_reported_through_further_crashes(lab):
+    share = lab.faulty_share("4.2", server=["--grace", "60"])
+    file = share.fs.create(ROOT, "file")
+    share.fs.setlk(file, 1, fcntl.F_WRLCK)
+    share.fs.write(file, b"lost")
+    with share.daemon.down():
+        share.proxy.crash()
+        was_unstable = not share.proxy.calls["COMMIT"]  # a slow machine lets it commit unasked
+        share.proxy.refuse(errno.ENOSPC, "WRITE")
+    share.fs.getattr(ROOT)
+    share.daemon.crash()
+    trap = crash_at(share, "LOCKU")
+    assert share.fs.start.flush(file, 1).error() == errno.ENOSPC or not was_unstable
+    trap.wait()
+    share.fs.fsync(file)
+
+
 def test_a_request_that_keeps_crashing_it_fails_alone(lab):
     share = lab.faulty_share("4.2")
     file = share.fs.create(ROOT, "file")

@@ -6,6 +6,7 @@ import re
 import select
 import signal
 import subprocess
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .programs import PATIENCE, PVNFSD, pvnfs, terminate, wait_until
@@ -63,6 +64,23 @@ class Daemon:
         os.kill(pid, number)
         wait_until(lambda: self.pid != pid, "another serving process")
 
+    @contextmanager
+    def down(self):
+        """Kills the serving process, and lets no other start before the block ends."""
+        pid = self.pid
+        child = os.pidfd_open(pid)
+        self.crashes += 1
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+            os.kill(pid, signal.SIGKILL)
+            assert select.select([child], [], [], PATIENCE)[0], "the serving process lives on"
+            yield
+        finally:
+            os.close(child)
+            self.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: self.pid != pid, "another serving process")
+
     def restart(self, *options: str, status=0) -> subprocess.CompletedProcess:
         return pvnfs("restart", "--control", self.control, *options, status=status)
 
@@ -76,6 +94,14 @@ class Daemon:
 
     def descriptors(self) -> int:
         return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
+
+    def kept(self) -> list[str]:
+        """What the supervisor's descriptors lead to."""
+        paths = []
+        for fd in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                paths.append(os.readlink(fd))
+        return paths
 
     def maps_guest_memory(self) -> bool:
         """That of the user-space driver."""

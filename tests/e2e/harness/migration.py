@@ -1,6 +1,7 @@
 """QEMU's part in a migration, for the user-space driver. Its memory stays where it is."""
 
 import ctypes
+import io
 import os
 import socket
 import struct
@@ -86,6 +87,28 @@ def words_of(state: bytes) -> list[int]:
         places += range(at + 1, at + 1 + 8 * count, 8)
         at += 1 + 8 * count
     return places
+
+
+def areas_of(state: bytes) -> list[bytes]:
+    areas, body = [], io.BytesIO(state[128:])
+    for size in struct.unpack_from("=11Q", state, 24):
+        masks = (body.read(1)[0] for _ in range(0, size, 64))
+        words = (
+            body.read(8) if mask >> bit & 1 else bytes(8) for mask in masks for bit in range(8)
+        )
+        areas.append(b"".join(words)[:size])
+    return areas
+
+
+def with_areas(state: bytes, areas: list[bytes]) -> bytes:
+    body = bytearray()
+    for area in areas:
+        for group in range(0, len(area), 64):
+            words = [area[at : at + 8] for at in range(group, group + 64, 8)]
+            body.append(sum(any(word) << bit for bit, word in enumerate(words)))
+            body += b"".join(filter(any, words))
+    sizes = struct.pack("=12Q", *map(len, areas), len(body))
+    return sealed(state[:24] + sizes + bytes(8) + body)
 
 
 def sealed(state: bytes) -> bytes:
