@@ -103,15 +103,19 @@ def test_a_working_guest_notices_nothing(lab, kernel, clone, migrations, kills, 
 
 
 @pytest.mark.long
-def test_a_guest_survives_a_refused_migration_and_a_save_and_restore(lab, nfs_server):
-    first, second = (lab.daemon(nfs_server.url()) for _ in range(2))
+@pytest.mark.parametrize("clone", [False, True], ids=["NFS", "clone"])
+def test_a_guest_survives_a_refused_migration_and_a_save_and_restore(lab, nfs_server, clone):
+    url = make_clone(nfs_server) if clone else nfs_server.url()
+    first = start_daemon(lab, url, write_back=clone)
     traveller = Traveller(lab, first, "6.1")
     work = Work(traveller)
-    with rival_unless(False, lab, nfs_server.url()):
+    with rival_unless(clone, lab, url):
         assert traveller.migrate(lab.daemon(lab.source("nfs4.2")))["status"] == "failed"
+        work.await_progress()
+        traveller.restore(traveller.save(), first)
         work.await_progress()
         saved = traveller.save()
         first.stop()
-        traveller.restore(saved, second)
+        traveller.restore(saved, start_daemon(lab, url, write_back=clone))
         work.await_progress()
     work.finish()

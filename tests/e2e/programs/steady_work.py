@@ -1,4 +1,4 @@
-"""Runs in a guest: holds a lock, and makes, renames and removes files until it is told to stop.
+"""Runs in a guest: holds a lock and a removed file, and makes, renames and removes other files.
 
 Usage: steady_work.py DIRECTORY STOP_FILE. It fails at the first error or wrong byte, and at the end
 prints its rounds and its longest step in seconds.
@@ -14,6 +14,8 @@ top, stop = map(Path, sys.argv[1:])
 locked = os.open(top / "locked", os.O_RDWR | os.O_CREAT)
 fcntl.lockf(locked, fcntl.LOCK_EX)
 log = os.open(top / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+removed = os.open(top / "removed", os.O_RDWR | os.O_CREAT | os.O_DIRECT)
+os.unlink(top / "removed")
 
 
 def steps(number: int):
@@ -28,6 +30,8 @@ def steps(number: int):
     yield folder.rmdir()
     assert (top / "latest").read_bytes() == data
     yield os.pwrite(locked, data, 0)
+    yield os.pwrite(removed, b"%8d" % number, 8 * number)
+    assert int(os.pread(removed, 8, 8 * (number // 2))) == number // 2
     yield os.write(log, f"{number}\n".encode())
 
 
