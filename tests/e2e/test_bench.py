@@ -213,3 +213,19 @@ def test_memory_script_finds_no_descriptor_for_each_file():
     reports = json.loads(run(*command, "--nfs", "4.2", "--json").stdout)["versions"]["4.2"]
     assert (reports["walk"]["entries"], reports["walk"]["descriptors_added"]) == (2503, 0)
     assert reports["idle"]["resident_bytes"] > 0
+
+
+def test_overhead_script():
+    command = [TOP / "bench/overhead", "--build", BUILD, "--only", "3", "--seconds", "0.05"]
+    result = json.loads(run(*command, "--rounds", "2", "--json").stdout)["sources"]["3"]
+    assert [one["poll_us"] for one in result["depth_1"]] == [50, 0]
+    assert all(one["direct_us"] > 0 and one["stages_us"]["nas"] > 0 for one in result["depth_1"])
+    assert result["depth_32"]["copies"] > 0
+
+
+@pytest.mark.long
+def test_scaling_script():
+    command = [TOP / "bench/scaling", "--build", BUILD, "--scale", "0.01", "--rounds", "1"]
+    results = json.loads(run(*command, "--json").stdout)["dimensions"]
+    assert list(results) == ["files", "size", "shares"]
+    assert all(one["large"]["time"] > 0 and one["large"]["memory"] > 0 for one in results.values())
