@@ -106,7 +106,8 @@ static int cache_create(struct fs *fs, const struct fs_cred *cred, const struct 
         struct fs_file *file = *created =
             cached_file_new(cache, cred, cached_get(cache, &out->handle), access);
         file->below = below;
-        clock_stamped(&cache->source_clock, &out->attr, start);
+        if (!(fs->features & FS_HAS_NO_OTHER_CLIENT)) /* a clone stamps by the host's clock */
+            clock_stamped(&cache->source_clock, &out->attr, start);
         hint_name(cache, fs_handle_hash(dir), name, out);
         cached_file_path(file);
         look_validate(&look, file, &out->attr);

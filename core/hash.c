@@ -5,6 +5,11 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#ifdef HAVE_XXH_DISPATCH
+/* The library's, with the widest vectors that this processor has. */
+uint64_t XXH3_64bits_withSeed_dispatch(const void *bytes, size_t size, uint64_t seed);
+#endif
+
 static uint64_t seed;
 
 __attribute__((constructor)) static void choose_seed(void)
@@ -19,7 +24,11 @@ uint64_t hash_bytes(const void *bytes, size_t size)
 
 uint64_t hash_stable(const void *bytes, size_t size, uint64_t salt)
 {
+#ifdef HAVE_XXH_DISPATCH
+    return XXH3_64bits_withSeed_dispatch(bytes, size, salt);
+#else
     return XXH3_64bits_withSeed(bytes, size, salt);
+#endif
 }
 
 static struct hash_link **bucket(const struct hash_table *table, uint64_t hash)

@@ -303,8 +303,9 @@ void log_run_drain(void *arg)
         int result = send_batch(log, &batch, &failed);
         if (result == 0)
             finish_batch(log, &batch);
+        uint64_t took = now_ns() - start;
         if (result == 0 && batch.records <= FEW_RECORDS)
-            log->pace = (63 * log->pace + MIN(now_ns() - start, SECOND / 10)) / 64;
+            log->pace = (63 * log->pace + MIN(took, SECOND / 10)) / 64;
         if (result == 0 || handle_failure(log, failed, result, ++tries))
             tries = 0;
         else

@@ -79,6 +79,7 @@ struct store {
     struct hash_table streams; /* those in use, by id */
 
     struct piece *pieces;
+    unsigned piece_count; /* that have ever been needed */
     uint8_t *piece_memory;
     struct list chains[PIECES];
     struct list free_pieces;
@@ -127,6 +128,8 @@ void store_note_damage(struct store *store, uint32_t block);
 
 /* Blocks that describe others are tied to their store, their place and their segment's use. */
 uint64_t block_sum(uint64_t salt, uint64_t stamp, uint32_t block, const void *bytes);
+/* As a medium's `visit`. */
+int store_visit(struct store *store, void (*look)(const uint8_t *memory, void *arg), void *arg);
 /* Fill in the header's kind, number and what goes with the kind. */
 YIELDS int segment_take(struct store *store, struct segment_header *header, struct store_log *log,
                         struct lease *out);

@@ -26,6 +26,11 @@ struct medium_ops {
     /* Makes stable every write that has returned. */
     YIELDS int (*flush)(struct medium *medium);
     void (*close)(struct medium *medium);
+    /*
+     * Only an immediate one has this. It calls `look` with the device's own memory. If that cannot
+     * be read, the call is cut off where it stands, so it must hold no lock or other resource.
+     */
+    int (*visit)(struct medium *medium, void (*look)(const uint8_t *memory, void *arg), void *arg);
 };
 
 /* The descriptor stays the caller's, and must outlive the device. */

@@ -3,6 +3,7 @@
  * cut short all show as SIGBUS, which becomes -EIO here.
  */
 #include "cache/store/medium.h"
+#include "core/tally.h"
 
 #include <errno.h>
 #include <libpmem2.h>
@@ -16,6 +17,8 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
+#define CALL_SIZE (32 * KIB)
+
 struct pmem {
     struct medium medium;
     struct pmem2_map *map;
@@ -25,13 +28,20 @@ struct pmem {
     int fd;
 };
 
-static __thread sigjmp_buf *volatile rescue;
+struct rescue {
+    sigjmp_buf place;
+    const struct pmem *pmem;
+};
+
+static __thread struct rescue *volatile rescue;
 static struct sigaction earlier;
 
+/* A fault in a guest's memory is not the device's. */
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
-    if (rescue)
-        siglongjmp(*rescue, 1);
+    if (rescue &&
+        (uintptr_t)info->si_addr - (uintptr_t)rescue->pmem->memory < rescue->pmem->medium.size)
+        siglongjmp(rescue->place, 1);
     if (earlier.sa_flags & SA_SIGINFO) {
         earlier.sa_sigaction(number, info, context);
     } else {
@@ -46,32 +56,67 @@ static void catch_bus_errors(void)
     sigaction(SIGBUS, &action, &earlier);
 }
 
-static int copy(pmem2_memcpy_fn persist, void *to, const void *from, size_t size)
-{
-    sigjmp_buf here;
-    if (sigsetjmp(here, 0)) {
-        rescue = NULL;
-        return -EIO;
-    }
-    rescue = &here;
-    __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (persist)
-        persist(to, from, size, PMEM2_F_MEM_NONTEMPORAL);
-    else
-        memcpy(to, from, size);
-    __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    rescue = NULL;
-    return 0;
-}
-
 static struct pmem *pmem_of(struct medium *medium)
 {
     return container_of(medium, struct pmem, medium);
 }
 
+static int pmem_visit(struct medium *medium, void (*look)(const uint8_t *memory, void *arg),
+                      void *arg)
+{
+    struct rescue here;
+
+    here.pmem = pmem_of(medium);
+    if (sigsetjmp(here.place, 0)) {
+        rescue = NULL;
+        return -EIO;
+    }
+    rescue = &here;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    look(here.pmem->memory, arg);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    rescue = NULL;
+    return 0;
+}
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t size;
+    pmem2_memcpy_fn persist;
+};
+
+static void run_copy(const uint8_t *memory, void *arg)
+{
+    const struct copy *copy = arg;
+
+    tally_copy(copy->size);
+    if (copy->persist)
+        copy->persist(copy->to, copy->from, copy->size, PMEM2_F_MEM_NONTEMPORAL);
+    else
+        memcpy(copy->to, copy->from, copy->size);
+}
+
 static int pmem_read(struct medium *medium, void *to, size_t size, uint64_t offset)
 {
-    return copy(NULL, to, pmem_of(medium)->memory + offset, size);
+    return pmem_visit(medium, run_copy, &(struct copy){to, pmem_of(medium)->memory + offset, size});
+}
+
+/* The kernel fills a page of tmpfs in a fifth of the time that it takes to clear it and map it. */
+static bool write_by_call(const struct pmem *pmem, const struct iovec *from, unsigned count,
+                          uint64_t offset)
+{
+    struct stat status;
+    size_t size = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        size += from[i].iov_len;
+    if (size < CALL_SIZE)
+        return false;
+    tally.system_calls += 2;
+    /* It would also extend a file that has been cut short, and so hide that. */
+    return !fstat(pmem->fd, &status) && (uint64_t)status.st_size >= pmem->medium.size &&
+           pwritev(pmem->fd, from, (int)count, (off_t)offset) == (ssize_t)size;
 }
 
 static int pmem_write(struct medium *medium, const struct iovec *from, unsigned count,
@@ -79,8 +124,14 @@ static int pmem_write(struct medium *medium, const struct iovec *from, unsigned 
 {
     struct pmem *pmem = pmem_of(medium);
     int result = 0;
-    for (unsigned i = 0; i < count && !result; offset += from[i++].iov_len)
-        result = copy(pmem->persist, pmem->memory + offset, from[i].iov_base, from[i].iov_len);
+
+    if (pmem->in_memory && !pmem->persist && write_by_call(pmem, from, count, offset))
+        return 0;
+    for (unsigned i = 0; i < count && !result; offset += from[i++].iov_len) {
+        struct copy copy = {pmem->memory + offset, from[i].iov_base, from[i].iov_len,
+                            pmem->persist};
+        result = pmem_visit(medium, run_copy, &copy);
+    }
     return result;
 }
 
@@ -115,7 +166,8 @@ static int map(int fd, uint64_t size, struct pmem2_map **out)
 
 int medium_pmem(int fd, uint64_t size, struct medium **out, struct error *error)
 {
-    static const struct medium_ops ops = {pmem_read, pmem_write, pmem_flush, pmem_close};
+    static const struct medium_ops ops = {pmem_read, pmem_write, pmem_flush, pmem_close,
+                                          pmem_visit};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct pmem2_map *mapping;
 

@@ -13,7 +13,8 @@
 
 #define HOT_FRACTION 64   /* of a segment, that makes it worth guarding */
 #define SCAN_PAUSE SECOND /* without new data, that ends a scan */
-#define QUEUE_TO_WAKE 32  /* pieces; fewer wait for the writer to come round */
+#define SMALL_PIECES 64
+#define QUEUE_TO_WAKE 32 /* pieces; fewer wait for the writer to come round */
 
 bool pieces_init(struct store *store)
 {
@@ -21,16 +22,13 @@ bool pieces_init(struct store *store)
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         return false;
+    /* Not from the start, so that a daemon that caches little stays small. */
+    madvise((uint8_t *)memory + SMALL_PIECES * CHUNK, (PIECES - SMALL_PIECES) * CHUNK,
+            MADV_HUGEPAGE);
     store->piece_memory = memory;
-    store->pieces = must_calloc(PIECES, sizeof(*store->pieces));
-    for (unsigned i = 0; i < PIECES; i++) {
-        struct piece *piece = &store->pieces[i];
-        piece->data = store->piece_memory + i * CHUNK;
-        list_init(&piece->chain);
-        list_init(&piece->waiters);
+    store->pieces = must_realloc(NULL, PIECES * sizeof(*store->pieces));
+    for (unsigned i = 0; i < PIECES; i++)
         list_init(&store->chains[i]);
-        list_append(&store->free_pieces, &piece->link);
-    }
     return true;
 }
 
@@ -81,8 +79,20 @@ static void hold(struct piece *piece)
         list_remove(&piece->link);
 }
 
+static void make_piece(struct store *store)
+{
+    struct piece *piece = &store->pieces[store->piece_count];
+
+    *piece = (struct piece){.data = store->piece_memory + store->piece_count++ * CHUNK};
+    list_init(&piece->chain);
+    list_init(&piece->waiters);
+    list_append(&store->free_pieces, &piece->link);
+}
+
 static struct piece *take_piece(struct store *store)
 {
+    if (list_empty(&store->free_pieces) && store->piece_count < PIECES)
+        make_piece(store);
     struct piece *idle = list_first(&store->idle_pieces, struct piece, link);
     if (idle && list_empty(&store->free_pieces))
         free_piece(store, idle);
@@ -156,7 +166,7 @@ static void cancel(struct store *store, struct piece *piece, unsigned mask)
 
 void pieces_cancel_all(struct store *store)
 {
-    for (unsigned i = 0; store->pieces && i < PIECES; i++) {
+    for (unsigned i = 0; i < store->piece_count; i++) {
         if (store->pieces[i].stream)
             cancel(store, &store->pieces[i], ~0U);
     }
@@ -165,7 +175,7 @@ void pieces_cancel_all(struct store *store)
 void pieces_disown(struct store *store, const _Atomic uint64_t *duplicates)
 {
     store_lock(store);
-    for (unsigned i = 0; store->pieces && i < PIECES; i++) {
+    for (unsigned i = 0; i < store->piece_count; i++) {
         if (store->pieces[i].duplicates == duplicates)
             store->pieces[i].duplicates = NULL;
     }
@@ -398,32 +408,65 @@ static void deliver(const struct span *span, struct fs_buf *buf, const uint8_t *
     fs_buf_put(buf, span->at + from - span->offset, blocks + from - first * BLOCK, to - from);
 }
 
-/* Returns the blocks that could not be had. Bytes reach the caller only after their check. */
+/* Blocks `first` to `end` of a read, which lie side by side on the device. */
+struct run {
+    const struct store *store;
+    const struct sources *sources;
+    const struct span *span;
+    struct fs_buf *buf;
+    unsigned first, end;
+    unsigned bad;
+};
+
+/* Bytes reach the caller only after their check, which also brings them into the CPU's cache. */
+static void check_and_deliver(struct run *run, const uint8_t *blocks)
+{
+    for (unsigned i = run->first; i < run->end; i++) {
+        if (store_sum(run->store, blocks + (i - run->first) * BLOCK) != run->sources->sums[i])
+            run->bad |= 1U << i;
+    }
+    if (!run->bad)
+        deliver(run->span, run->buf, blocks, run->first, run->end);
+}
+
+static void deliver_in_place(const uint8_t *memory, void *arg)
+{
+    struct run *run = arg;
+    check_and_deliver(run, memory + run->sources->blocks[run->first] * BLOCK);
+}
+
+/* Not inline, since merely entering so large a frame touches each of its pages. */
+__attribute__((noinline)) static YIELDS int read_and_deliver(struct store *store, struct run *run)
+{
+    uint8_t blocks[CHUNK] BLOCK_ALIGNED;
+
+    int result = store_read(store, blocks, run->sources->blocks[run->first], run->end - run->first);
+    if (result == 0)
+        check_and_deliver(run, blocks);
+    return result;
+}
+
+/* Returns the blocks that could not be had. */
 static YIELDS unsigned copy_out(struct store *store, const struct sources *sources,
                                 const struct span *span, struct fs_buf *buf)
 {
-    uint8_t bounce[CHUNK] BLOCK_ALIGNED;
-    unsigned last = last_of(sources->needed), bad = 0;
+    struct run run = {store, sources, span, buf};
+    unsigned last = last_of(sources->needed);
 
-    for (unsigned first = span->offset / BLOCK, end; first <= last && !bad; first = end) {
+    for (unsigned first = span->offset / BLOCK, end; first <= last && !run.bad; first = end) {
         const struct piece *piece = sources->pieces[first];
         for (end = first + 1; end <= last && sources->pieces[end] == piece &&
                               (piece || sources->blocks[end] == sources->blocks[end - 1] + 1);)
             end++;
-        if (piece) {
+        run.first = first;
+        run.end = end;
+        if (piece)
             deliver(span, buf, piece->data + first * BLOCK, first, end);
-            continue;
-        }
-        uint8_t *data = bounce;
-        if (store_read(store, data, sources->blocks[first], end - first) < 0)
+        else if (store->medium->immediate ? store_visit(store, deliver_in_place, &run)
+                                          : read_and_deliver(store, &run))
             return mask_of_blocks(first, end);
-        for (unsigned i = first; i < end; i++)
-            bad |= (unsigned)(store_sum(store, data + (i - first) * BLOCK) != sources->sums[i])
-                   << i;
-        if (!bad)
-            deliver(span, buf, data, first, end);
     }
-    return bad;
+    return run.bad;
 }
 
 enum stream_result stream_read(struct stream *stream, const struct stream_reader *reader,

@@ -233,8 +233,9 @@ static void count_used_blocks(struct store *store)
     for (struct segment *segment = store->segments;
          segment < store->segments + store->segment_count; segment++) {
         uint32_t used = 0;
-        for (uint32_t i = 0; i < store->segment_blocks; i++)
-            used += *sum++ != 0;
+        for (uint32_t i = 0; segment->used && i < store->segment_blocks; i++)
+            used += sum[i] != 0;
+        sum += store->segment_blocks;
         segment->used = segment->log ? store->segment_blocks : used;
     }
 }

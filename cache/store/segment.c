@@ -20,13 +20,23 @@ uint64_t store_size(const struct store *store)
     return (uint64_t)store->segment_count * store->segment_blocks * BLOCK;
 }
 
-int store_read(struct store *store, void *to, uint32_t block, uint32_t count)
+static int count_read(struct store *store, int result)
 {
-    int result = store->medium->ops->read(store->medium, to, count * BLOCK, block * BLOCK);
     if (result < 0 &&
         __atomic_add_fetch(&store->read_errors, 1, __ATOMIC_RELAXED) >= READ_ERRORS_MAX)
         store_fail(store, "reads keep failing: %s", strerror(-result));
     return result;
+}
+
+int store_read(struct store *store, void *to, uint32_t block, uint32_t count)
+{
+    return count_read(store,
+                      store->medium->ops->read(store->medium, to, count * BLOCK, block * BLOCK));
+}
+
+int store_visit(struct store *store, void (*look)(const uint8_t *memory, void *arg), void *arg)
+{
+    return count_read(store, store->medium->ops->visit(store->medium, look, arg));
 }
 
 int store_write(struct store *store, const struct iovec *from, unsigned count, uint32_t block)

@@ -74,7 +74,8 @@ static struct file_record *sight(struct store *store, const struct stream_name *
 
 static uint64_t probation_left(const struct file_record *record, uint64_t probation)
 {
-    return record->too_new ? probation - MIN(now_ns() - record->stream, probation) : 0;
+    uint64_t known_for = now_ns() - record->stream;
+    return record->too_new ? probation - MIN(known_for, probation) : 0;
 }
 
 uint64_t stream_probation_left(struct store *store, const struct stream_name *name,

@@ -88,23 +88,46 @@ static struct digest_record *find_likeness(struct store *store, const struct ent
                : NULL;
 }
 
-static YIELDS bool device_holds(struct store *store, uint32_t block, const struct iovec *iov)
+struct comparison {
+    uint32_t block;
+    const struct iovec *iov;
+    bool same;
+};
+
+static void compare_in_place(const uint8_t *memory, void *arg)
 {
-    uint8_t stored[CHUNK] BLOCK_ALIGNED;
-    return store_read(store, stored, block, iov->iov_len / BLOCK) == 0 &&
-           !memcmp(stored, iov->iov_base, iov->iov_len);
+    struct comparison *comparison = arg;
+    comparison->same = !memcmp(memory + comparison->block * BLOCK, comparison->iov->iov_base,
+                               comparison->iov->iov_len);
 }
 
 /*
- * Sums only nominate a duplicate; SHA-256 decides. It costs more than all the rest of a miss, so a
- * chunk gets its digest when its first duplicate comes, after a comparison of their bytes.
+ * Sums only nominate a duplicate. On a device that must be read SHA-256 decides, and costs more
+ * than all the rest of a miss. So a chunk gets its digest when its first duplicate comes, after a
+ * comparison of their bytes. In memory, that comparison is always the cheaper.
  */
+static YIELDS bool is_duplicate(struct store *store, const struct piece *piece,
+                                const struct iovec *iov, struct digest_record *of)
+{
+    static const uint8_t unknown[DIGEST_SIZE];
+    struct comparison comparison = {of->block, iov};
+    uint8_t digest[DIGEST_SIZE], stored[CHUNK] BLOCK_ALIGNED;
+
+    if (store->medium->immediate)
+        return store_visit(store, compare_in_place, &comparison) == 0 && comparison.same;
+    store_digest(store, piece->stream->name.domain, iov->iov_base, iov->iov_len, digest,
+                 DIGEST_SIZE);
+    if (memcmp(of->digest, unknown, DIGEST_SIZE) != 0)
+        return !memcmp(of->digest, digest, DIGEST_SIZE);
+    memcpy(of->digest, digest, DIGEST_SIZE);
+    return store_read(store, stored, of->block, iov->iov_len / BLOCK) == 0 &&
+           !memcmp(stored, iov->iov_base, iov->iov_len);
+}
+
 static YIELDS bool deduplicate(struct batch *batch, struct piece *piece,
                                const struct entry_data *data, const struct iovec *iov)
 {
-    static const uint8_t unknown[DIGEST_SIZE];
     struct store *store = batch->store;
-    uint8_t digest[DIGEST_SIZE];
 
     for (unsigned i = 0; i < batch->count; i++) {
         if (batch->data[i].has_print && !memcmp(batch->data[i].print, data->print, PRINT_SIZE))
@@ -114,20 +137,14 @@ static YIELDS bool deduplicate(struct batch *batch, struct piece *piece,
     struct digest_record *record = find_likeness(store, data),
                          seen = record ? *record : (struct digest_record){0};
     store_unlock(store);
-    if (!record)
-        return false;
-
-    store_digest(store, piece->stream->name.domain, iov->iov_base, iov->iov_len, digest,
-                 DIGEST_SIZE);
-    if (memcmp(seen.digest, unknown, DIGEST_SIZE) ? memcmp(seen.digest, digest, DIGEST_SIZE) != 0
-                                                  : !device_holds(store, seen.block, iov))
+    if (!record || !is_duplicate(store, piece, iov, &seen))
         return false;
 
     store_lock(store);
     record = find_likeness(store, data);
     bool found = record && record->block == seen.block && record->lap == seen.lap;
     if (found) {
-        memcpy(record->digest, digest, DIGEST_SIZE);
+        memcpy(record->digest, seen.digest, DIGEST_SIZE);
         store->deduplicated += iov->iov_len;
         if (piece->duplicates)
             *piece->duplicates += iov->iov_len;
