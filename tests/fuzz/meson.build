@@ -20,6 +20,7 @@ fuzz_targets += {'smb': [backend]}
 fuzz_targets += {'journal': [snapshot]}
 
 fuzz_targets += {'store': [cache, declare_dependency(sources: '../unit/cache/fakes.c',
+  compile_args: '-DFILE_WORDS=(10*KIB)',
   link_args: '-Wl,--wrap=log_write')]}
 
 fuzzers = []

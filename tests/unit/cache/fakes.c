@@ -12,6 +12,7 @@
 
 uint64_t random_state = 1;
 void (*on_step)(void);
+bool steps_yield = true;
 struct vault *rig_vault;
 
 uint64_t random_below(uint64_t limit)
@@ -22,7 +23,7 @@ uint64_t random_below(uint64_t limit)
 
 static YIELDS void step(unsigned most_turns)
 {
-    for (uint64_t turns = random_below(most_turns + 1); turns; turns--)
+    for (uint64_t turns = steps_yield ? random_below(most_turns + 1) : 0; turns; turns--)
         coro_sleep(0, "its turn");
     if (on_step)
         on_step();
@@ -50,8 +51,10 @@ static int disk_write(struct medium *medium, const struct iovec *from, unsigned 
     disk->writes++;
     for (unsigned i = 0; i < count; offset += from[i++].iov_len) {
         memcpy(disk->now + offset, from[i].iov_base, from[i].iov_len);
-        for (size_t at = 0; at < from[i].iov_len; at += BLOCK)
+        for (size_t at = 0; at < from[i].iov_len; at += BLOCK) {
             disk->unsynced[(offset + at) / BLOCK] = disk->writes;
+            disk->touched[(offset + at) / BLOCK] = true;
+        }
         disk->bytes_written += from[i].iov_len;
     }
     return 0;
@@ -64,7 +67,7 @@ static int disk_flush(struct medium *medium)
     uint64_t writes = disk->writes;
 
     step(3);
-    for (size_t i = 0; i < ARRAY_LEN(disk->unsynced); i++) {
+    for (size_t i = 0; !disk->syncs_at_once && i < ARRAY_LEN(disk->unsynced); i++) {
         if (disk->unsynced[i] && disk->unsynced[i] <= writes) {
             memcpy(disk->stable + i * BLOCK, disk->now + i * BLOCK, BLOCK);
             disk->unsynced[i] = 0;
@@ -214,6 +217,11 @@ static ssize_t nas_read(struct fs *fs, struct fs_file *file, struct fs_buf *buf,
 {
     const struct contents *now = &nas_of(fs)->now[file->number];
 
+    if (nas_of(fs)->stalls_a_read) {
+        nas_of(fs)->stalls_a_read = false;
+        nas_of(fs)->stalled = coro_self();
+        coro_park("the test");
+    }
     step(6);
     nas_of(fs)->reads++;
     size_t size = MIN(buf->size, now->size - MIN(offset, now->size));

@@ -5,7 +5,9 @@
 
 #define DISK_SIZE (6 * MIB)
 #define FILES 4
+#ifndef FILE_WORDS
 #define FILE_WORDS (48 * KIB) /* files are made of 8-byte words */
+#endif
 #define FILE_SIZE (FILE_WORDS * sizeof(uint64_t))
 
 extern uint64_t random_state;
@@ -13,12 +15,15 @@ uint64_t random_below(uint64_t limit);
 
 /* Called before each step that either of them takes. */
 extern void (*on_step)(void);
+extern bool steps_yield; /* by default */
 
 struct disk {
     struct medium medium;
     uint8_t *now, *stable;
     uint64_t unsynced[DISK_SIZE / BLOCK]; /* the number of the write, or 0 */
+    bool touched[DISK_SIZE / BLOCK];
     uint64_t writes, bytes_written;
+    bool syncs_at_once; /* so it has no use for `stable` */
     bool refuses_writes;
 };
 
@@ -43,6 +48,8 @@ struct nas {
     unsigned conflicts, replaced; /* such copies have been created */
     unsigned reads, getattrs;
     int write_error;
+    bool stalls_a_read; /* the next, until `stalled` is woken */
+    struct coro *stalled;
     bool lost_the_right; /* to write */
     void (*on_write)(struct nas *nas, unsigned file, const uint64_t *words, uint64_t offset,
                      size_t size);

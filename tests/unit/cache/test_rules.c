@@ -160,6 +160,51 @@ static void a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed(void 
     rig_stop(&rig);
 }
 
+static void only_sequential_reads_get_readahead(void **state)
+{
+    start(through);
+    struct fs_file *file = rig_open(&rig, 0, FS_READ);
+    for (unsigned block = 30; block > 10; block -= 2)
+        ON(&rig, read, file, &FS_BUF_FLAT(data, BLOCK), block * BLOCK);
+    assert_int_equal(rig.health.cache.miss_bytes, 10 * BLOCK);
+    assert_int_equal(nas.reads, 10);
+    ON(&rig, close, file);
+
+    file = rig_open(&rig, 1, FS_READ);
+    for (size_t offset = 0; offset < FILE_SIZE; offset += BLOCK) {
+        ON(&rig, read, file, &FS_BUF_FLAT(data, BLOCK), offset);
+        coro_sleep(0, "the readahead to begin");
+    }
+    assert_in_range(rig.health.cache.miss_bytes, 11 * BLOCK, 14 * BLOCK); /* not one a chunk */
+    ON(&rig, close, file);
+    rig_stop(&rig);
+}
+
+static void read_a_block(void *file)
+{
+    uint8_t block[BLOCK];
+    assert_int_equal(ON(&rig, read, file, &FS_BUF_FLAT(block, BLOCK), 5 * BLOCK), BLOCK);
+    assert_int_equal(block[0], 'a');
+}
+
+static void a_fetch_that_stalls_holds_up_nobody_else(void **state)
+{
+    struct coro_group reader = {0};
+
+    start(through);
+    struct fs_file *files[] = {rig_open(&rig, 0, FS_READ), rig_open(&rig, 0, FS_READ)};
+    nas.stalls_a_read = true;
+    coro_group_spawn(&reader, read_a_block, files[0]);
+    while (!nas.stalled)
+        coro_sleep(0, "the fetch to begin");
+    read_a_block(files[1]);
+    coro_wake(nas.stalled);
+    coro_group_wait(&reader, "the first read");
+    ON(&rig, close, files[0]);
+    ON(&rig, close, files[1]);
+    rig_stop(&rig);
+}
+
 /* The version does not move, so only the mark on the device can tell that the file was written. */
 static void a_file_is_marked_before_its_first_write(void **state)
 {
@@ -567,6 +612,8 @@ static int run(void *unused)
         TEST(the_newest_file_is_cached_at_its_first_read),
         TEST(warming_keeps_a_file_that_has_just_changed),
         TEST(a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed),
+        TEST(only_sequential_reads_get_readahead),
+        TEST(a_fetch_that_stalls_holds_up_nobody_else),
         TEST(a_file_is_marked_before_its_first_write),
         TEST(damaged_logged_data_is_reported_by_file),
         TEST(a_damaged_page_of_the_log_is_reported),
