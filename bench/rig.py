@@ -106,21 +106,49 @@ class Rig:
         return report
 
 
-def virtual_disk(own_thread: bool, rig: Rig, load: list[str]) -> Report:
-    image = rig.export / "disk.img"
-    with image.open("wb") as file:
-        file.truncate(DISK_SIZE)
+def disk_daemon(rig: Rig, image: Path, own_thread: bool = False) -> list[Word]:
     disk = f"driver=nfs,node-name=disk,server.type=inet,server.host={rig.host},cache.direct=on"
     export = "type=vhost-user-blk,id=export,node-name=disk,writable=on,addr.type=unix"
     daemon: list[Word] = ["qemu-storage-daemon", "--blockdev", f"{disk},path=/export/{image.name}"]
     if own_thread:
         daemon += ["--object", "iothread,id=io"]
         export += ",iothread=io"
+    return [*daemon, "--export", f"{export},addr.path={rig.socket}"]
+
+
+def virtual_disk(own_thread: bool, rig: Rig, load: list[str]) -> Report:
+    image = rig.export / "disk.img"
+    with image.open("wb") as file:
+        file.truncate(DISK_SIZE)
     try:
-        with running([*daemon, "--export", f"{export},addr.path={rig.socket}"], rig.socket):
+        with running(disk_daemon(rig, image, own_thread), rig.socket):
             return rig.bench("load", "--blk-socket-path", rig.socket, "--yes", *load)
     finally:
         image.unlink()
+
+
+def virtiofsd_daemon(rig: Rig, directory: Path, *options: str) -> list[Word]:
+    built = subprocess.run([TOP / "scripts/get-virtiofsd"], stdout=subprocess.PIPE, check=False)
+    if built.returncode != 0:
+        die("cannot build virtiofsd")
+    daemon: list[Word] = [built.stdout.decode().strip(), "--socket-path", rig.socket]
+    daemon += ["--shared-dir", directory, "--sandbox=none", "--seccomp=none"]
+    return [*daemon, "--cache=never", *options]
+
+
+@contextmanager
+def stepped_load(rig: Rig, socket: Path, size: int, *file: str) -> Iterator[Callable[[str], float]]:
+    """Gives a function that takes a step of build/bench/stepped-load, and returns its IOPS."""
+    command: list[Word] = [rig.build / "bench/stepped-load", socket, str(size), *file]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+
+        def step(line: str) -> float:
+            assert process.stdin and process.stdout
+            process.stdin.write(f"{line}\n".encode())
+            process.stdin.flush()
+            return float(process.stdout.readline() or die(f"the step '{line}' failed"))
+
+        yield step
 
 
 def run_under_server() -> NoReturn:

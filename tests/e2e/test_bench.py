@@ -205,7 +205,7 @@ def test_cache_script_counts_what_sixteen_clients_read():
 @pytest.mark.long
 def test_cache_script():
     figures = [one for part in cache_script().values() for one in part]
-    assert sum("met" in one for one in figures) == 19
+    assert sum("met" in one for one in figures) == 21
 
 
 def test_memory_script_finds_no_descriptor_for_each_file():

@@ -121,8 +121,9 @@ def test_shares_merge_their_misses(lab, server):
 
 
 @pytest.mark.sanitize
-def test_copies_are_stored_once_within_a_domain(lab, server):
-    daemon, fs = start(lab, server, cache_options(lab))
+@pytest.mark.parametrize("io", ["pmem", "direct"])
+def test_copies_are_stored_once_within_a_domain(lab, server, io):
+    daemon, fs = start(lab, server, cache_options(lab, "64M", "--cache-io", io))
     check_tree(fs, server)
     check_tree(fs, server, "copy")
     cache(daemon, "flush")

@@ -5,11 +5,12 @@ import fcntl
 import os
 import random
 import struct
+import subprocess
 
 import pytest
 from harness.cache import KIB, cache, cache_options, crash, read_open, store_file
 from harness.fuse import ROOT
-from harness.programs import PVNFSD, run, wait_until
+from harness.programs import PATIENCE, PVNFS, PVNFSD, run, wait_until
 
 BLOCK = 4 * KIB
 KILLS = int(os.environ.get("PVNFS_KILLS", "6"))
@@ -73,6 +74,21 @@ def test_fsync_does_not_need_the_server(lab):
     fs.fsync(file)
     source.server.thaw()
     wait_until(lambda: (source.directory / "f").read_bytes() == b"data", "the drain")
+
+
+def test_a_long_flush_shows_progress(lab):
+    source = lab.source("nfs3")
+    daemon, fs = start(lab, source, holding_back(lab))
+    fs.write(fs.create(ROOT, "f"), b"data")
+    source.server.freeze()
+    command = [PVNFS, "cache", "flush", "--control", daemon.control]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as flush:
+        line = flush.stderr.readline()
+        source.server.thaw()
+        flush.communicate(timeout=PATIENCE)
+    assert "1 MiB to go" in line
+    assert flush.returncode == 0
+    assert (source.directory / "f").read_bytes() == b"data"
 
 
 @pytest.mark.long
