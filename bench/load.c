@@ -45,13 +45,14 @@ static int move_block(const struct lane *lane, bool write, size_t size, uint64_t
 {
     const struct load *load = lane->load;
     uint64_t *words = (uint64_t *)target_buffer(load->target, lane->index);
+    bool checks = !write && !load->options->prefilled;
 
     for (size_t at = 0; write && at < size; at += load->stamp_spacing)
         words[at / sizeof(*words)] = load->salt + offset + at;
     ssize_t moved = load->target->ops->transfer(load->target, lane->index, write, size, offset);
     if (moved != (ssize_t)size)
         return moved < 0 ? (int)moved : -ENODATA;
-    for (size_t at = 0; !write && at < size; at += load->stamp_spacing) {
+    for (size_t at = 0; checks && at < size; at += load->stamp_spacing) {
         if (words[at / sizeof(*words)] != load->salt + offset + at)
             return -EILSEQ;
     }
@@ -217,7 +218,8 @@ static int fill_and_measure(struct load *load, struct error *error)
                          "the device moves at most %zu bytes at once; give a smaller --block-size",
                          load->target->max_io);
     prepare(load);
-    run_lanes(load, fill_lane, MIN(lane_count(load), FILL_LANES));
+    if (!load->options->prefilled)
+        run_lanes(load, fill_lane, MIN(lane_count(load), FILL_LANES));
     int result = load->fill_failure ?: load->target->ops->sync(load->target);
     if (result < 0)
         return error_set(error, result, "cannot write the test data: %s%s", describe(result),

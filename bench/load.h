@@ -13,7 +13,8 @@ struct load_options {
     target_open_fn *open;
     struct workload workload;
     uint64_t duration;
-    bool reopens; /* the file, once it is filled */
+    bool reopens;   /* the file, once it is filled */
+    bool prefilled; /* by someone else, so reads cannot be checked */
     const volatile sig_atomic_t *interrupted;
 };
 

@@ -4,7 +4,15 @@ bench_lib = static_library('bench',
   dependencies: [guest_driver, stack])
 bench = declare_dependency(link_with: bench_lib, dependencies: [guest_driver, stack])
 
-executable('delay-relay', 'delay_relay.c', dependencies: core)
+# `pvnfs bench compare`, and what it runs.
+fs = import('fs')
+helpers_dir = 'libexec/pvnfs'
+executable('delay-relay', 'delay_relay.c', dependencies: core, install: true,
+  install_dir: helpers_dir)
+foreach script : ['../scripts/nfs-server', '../scripts/lib.sh', '../cli/run/fetch-kernel.sh']
+  fs.copyfile(script, install: true, install_dir: helpers_dir)
+endforeach
+subdir('compare')
 
 # Linked without the back end, whose hooks would change the library.
 if have_smb

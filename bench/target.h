@@ -21,7 +21,7 @@ struct target_options {
     bool overwrite; /* a disk that holds data */
     const char *credentials; /* these three are for an SMB SOURCE */
     bool sign, seal;
-    const char *file; /* on virtio-fs: a file at the top that exists, in place of a scratch file */
+    const char *file; /* a file at the top that exists, in place of a scratch file */
 };
 
 struct target {

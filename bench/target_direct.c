@@ -57,13 +57,24 @@ static int make_scratch(struct direct *direct)
                            FS_READ | FS_WRITE, &direct->entry, &direct->file);
 }
 
+static int open_existing(struct direct *direct, const char *name, struct error *error)
+{
+    struct fs *fs = direct->fs;
+    struct fs_entry *entry = &direct->entry;
+
+    int result = fs->ops->root(fs, &direct->cred, &direct->root)
+                     ?: fs->ops->lookup(fs, &direct->cred, &direct->root.handle, name, entry);
+    if (result == 0 && !S_ISREG(entry->attr.mode))
+        return error_set(error, -EINVAL, "cannot open %s: it is not a regular file", name);
+    if (result == 0)
+        result = fs->ops->open(fs, &direct->cred, &entry->handle, FS_READ | FS_WRITE, &entry->attr,
+                               &direct->file);
+    return result < 0 ? error_set(error, result, "cannot open %s: %s", name, strerror(-result)) : 0;
+}
+
 static int remove_scratch(struct direct *direct)
 {
     struct fs *fs = direct->fs;
-    if (direct->file) {
-        fs->ops->close(fs, direct->file);
-        fs->ops->forget(fs, &direct->entry.handle);
-    }
     fs->ops->unlink(fs, &direct->cred, &direct->folder.handle, TARGET_FILE_NAME);
     fs->ops->forget(fs, &direct->folder.handle);
     return fs->ops->rmdir(fs, &direct->cred, &direct->root.handle, direct->scratch.name);
@@ -74,6 +85,10 @@ static int close_direct(struct target *target, struct error *error)
     struct direct *direct = container_of(target, struct direct, target);
     int result = 0;
 
+    if (direct->file)
+        direct->fs->ops->close(direct->fs, direct->file);
+    if (direct->entry.handle.size)
+        direct->fs->ops->forget(direct->fs, &direct->entry.handle);
     if (direct->scratch.made)
         result = scratch_explain_removing(&direct->scratch, remove_scratch(direct), error);
     if (direct->root.handle.size)
@@ -107,5 +122,7 @@ int target_open_direct(const struct target_options *options, struct target **out
                                   .credentials = options->credentials,
                                   .smb = {.sign = options->sign, .seal = options->seal}};
     result = stack_open_backend(&source, &stack, &direct->health, &direct->fs, error);
+    if (result == 0 && options->file)
+        return open_existing(direct, options->file, error);
     return result ?: scratch_explain_making(&direct->scratch, make_scratch(direct), error);
 }

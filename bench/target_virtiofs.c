@@ -42,20 +42,22 @@ static int sync_file(struct target *target)
     return virtiofs_fsync(share->fs, &share->file);
 }
 
+static int open_file(struct share *share, uint64_t node)
+{
+    int result = virtiofs_open_file(share->fs, node, O_RDWR | O_DIRECT, &share->file);
+    /* pvnfsd answers so once if the file has changed. */
+    if (result == -ESTALE)
+        result = virtiofs_open_file(share->fs, node, O_RDWR | O_DIRECT, &share->file);
+    return result;
+}
+
 static int reopen(struct target *target)
 {
     struct share *share = container_of(target, struct share, target);
     struct virtiofs_file old = share->file;
 
     share->file.node = 0;
-    int result = virtiofs_close_file(share->fs, &old);
-    if (result < 0)
-        return result;
-    /* pvnfsd answers so once if the file has changed. */
-    result = virtiofs_open_file(share->fs, old.node, O_RDWR | O_DIRECT, &share->file);
-    if (result == -ESTALE)
-        result = virtiofs_open_file(share->fs, old.node, O_RDWR | O_DIRECT, &share->file);
-    return result;
+    return virtiofs_close_file(share->fs, &old) ?: open_file(share, old.node);
 }
 
 static int make_scratch(struct share *share)
@@ -73,16 +75,13 @@ static int open_existing(struct share *share, const char *name, struct error *er
 {
     struct fuse_entry_out found;
     int result =
-        virtiofs_lookup(share->fs, FUSE_ROOT_ID, name, &found)
-            ?: virtiofs_open_file(share->fs, found.nodeid, O_RDWR | O_DIRECT, &share->file);
+        virtiofs_lookup(share->fs, FUSE_ROOT_ID, name, &found) ?: open_file(share, found.nodeid);
     return result < 0 ? error_set(error, result, "cannot open %s: %s", name, strerror(-result)) : 0;
 }
 
 /* Only the last step's failure matters: the folder goes only if it is empty. */
 static int remove_scratch(struct share *share)
 {
-    if (share->file.node)
-        virtiofs_close_file(share->fs, &share->file);
     virtiofs_unlink(share->fs, share->folder.nodeid, TARGET_FILE_NAME);
     return virtiofs_rmdir(share->fs, FUSE_ROOT_ID, share->scratch.name);
 }
@@ -93,6 +92,8 @@ static int close_share(struct target *target, struct error *error)
     int result = 0;
 
     pump_stop(&share->pump);
+    if (share->file.node)
+        virtiofs_close_file(share->fs, &share->file);
     if (share->scratch.made)
         result = scratch_explain_removing(&share->scratch, remove_scratch(share), error);
     virtiofs_close(share->fs);

@@ -1,5 +1,6 @@
 #include "bench/fio_job.h"
 #include "bench/icf.h"
+#include "cli/bench_compare.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
 #include "core/log.h"
@@ -15,6 +16,7 @@
 static const char usage[] =
     "Usage: pvnfs bench load --socket-path SOCK | --blk-socket-path SOCK | --direct SOURCE\n"
     "                        [OPTION...]\n"
+    "       pvnfs bench compare --out DIR [--quick] [OPTION...]\n"
     "       pvnfs bench fio [OPTION...]\n"
     "       pvnfs bench idle --socket-path SOCK [--seconds N] [--timeout N] [--json]\n"
     "       pvnfs bench walk --socket-path SOCK [--timeout N] [--json]\n"
@@ -24,6 +26,7 @@ static const char usage[] =
     "scratch folder that it removes. 'idle' and 'walk' write nothing, and measure what the daemon\n"
     "uses while its guest rests, or remembers every file. 'read' reads every file once.\n"
     "'fio' only prints the workload of 'load' as a job file, for fio in a real guest.\n"
+    "'compare' measures pvnfs and every alternative, and has a --help of its own.\n"
     "\n"
     "  --socket-path SOCK      a virtio-fs daemon, such as pvnfsd or virtiofsd\n"
     "  --blk-socket-path SOCK  a vhost-user-blk daemon with a blank disk, which is left blank\n"
@@ -34,6 +37,8 @@ static const char usage[] =
     "                          fileserver, webserver, or the path of IOMeter's FILE.icf\n"
     "  --spec NAME             the access specification to take from that file\n"
     "  --reopen                close the filled file and open it again, which leaves a cache cold\n"
+    "  --file NAME             overwrite this file at the top of the share; needs --no-fill\n"
+    "  --no-fill               take the file or disk as it is, and check no reads; needs --yes\n"
     "  --seconds N             how long to measure (default 10)\n"
     "  --size SIZE             of the file (default 256M)\n"
     "  --block-size SIZE       a multiple of 512, up to 1M (default 8K; 1M when sequential)\n"
@@ -41,7 +46,7 @@ static const char usage[] =
     "  --workers N             each with its own queue (default 1); 1024 requests in all at most\n"
     "  --poll-us N             poll this long for replies before sleeping (default 0)\n"
     "  --timeout N             give up on a request after this many seconds (default 30)\n"
-    "  --yes                   overwrite a disk that holds data\n"
+    "  --yes                   overwrite a disk or file that holds data\n"
     "  --json                  print the result as JSON\n";
 
 static const struct option known_options[] = {
@@ -61,6 +66,8 @@ static const struct option known_options[] = {
     {"poll-us", required_argument, NULL, 'p'},
     {"timeout", required_argument, NULL, 't'},
     {"reopen", no_argument, NULL, 'r'},
+    {"file", required_argument, NULL, 'f'},
+    {"no-fill", no_argument, NULL, 'n'},
     {"yes", no_argument, NULL, 'y'},
     {"json", no_argument, NULL, 'j'},
     {"help", no_argument, NULL, 'h'},
@@ -160,7 +167,7 @@ static const struct benchmark {
     const char *options; /* those of known_options that it takes */
     const char *paths;   /* NULL if it takes none */
 } benchmarks[] = {
-    {"load", run_load, "vkDCGElSszbdwptryjh",
+    {"load", run_load, "vkDCGElSszbdwptrfnyjh",
      "one of --socket-path, --blk-socket-path and --direct"},
     {"fio", run_fio, "lSszbdwh"},
     {"idle", run_idle, "vstjh", "--socket-path"},
@@ -217,6 +224,9 @@ static const char *set_option(struct bench *bench, int option, const char *value
     case 'C':
         load->target.credentials = value;
         return NULL;
+    case 'f':
+        load->target.file = value;
+        return *value && !strchr(value, '/') ? NULL : "a name without a slash";
     case 'l':
         bench->workload = value;
         return NULL;
@@ -243,6 +253,7 @@ static const char *set_option(struct bench *bench, int option, const char *value
     default:
         load->target.overwrite |= option == 'y';
         load->reopens |= option == 'r';
+        load->prefilled |= option == 'n';
         load->target.sign |= option == 'G';
         load->target.seal |= option == 'E';
         bench->json |= option == 'j';
@@ -291,6 +302,19 @@ static int settle_sizes(struct load_options *load, struct error *error)
     return 0;
 }
 
+static int check_prefilled(const struct load_options *load, struct error *error)
+{
+    bool disk = load->open == target_open_blk;
+
+    if (load->target.file && (disk || !load->prefilled))
+        return error_set(error, -EINVAL, "--file needs --no-fill, and a share or a source");
+    if (load->prefilled && !disk && !load->target.file)
+        return error_set(error, -EINVAL, "--no-fill needs --file or a disk");
+    if (load->prefilled && !load->target.overwrite)
+        return error_set(error, -EINVAL, "--no-fill destroys what is there, so it needs --yes");
+    return 0;
+}
+
 static int parse(const struct benchmark *benchmark, int argc, char **argv, struct bench *bench,
                  struct error *error)
 {
@@ -317,7 +341,8 @@ static int parse(const struct benchmark *benchmark, int argc, char **argv, struc
         return error_set(error, -EINVAL, "give %s, once", benchmark->paths);
     if (bench->load.reopens && bench->load.open != target_open_virtiofs)
         return error_set(error, -EINVAL, "--reopen needs --socket-path");
-    return settle_workload(bench, error) ?: settle_sizes(&bench->load, error);
+    return check_prefilled(&bench->load, error)
+               ?: settle_workload(bench, error) ?: settle_sizes(&bench->load, error);
 }
 
 static const struct benchmark *find_benchmark(const char *name)
@@ -332,9 +357,12 @@ static const struct benchmark *find_benchmark(const char *name)
 int command_bench(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "";
+    if (!strcmp(name, "compare"))
+        return bench_compare(argv + 2);
+
     const struct benchmark *benchmark = find_benchmark(name);
     AUTO_FREE struct bench *bench = must_calloc(1, sizeof(*bench));
-    struct error error = {"give a benchmark: load, fio, idle, walk or read"};
+    struct error error = {"give a benchmark: load, compare, fio, idle, walk or read"};
 
     bench->load = (struct load_options){
         .target = {.size = 256 * MIB, .patience = 30 * SECOND},

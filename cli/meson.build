@@ -17,7 +17,7 @@ cli_sources += files('clone.c', 'snapshot.c', 'target.c')
 cli_sources += files('run.c')
 subdir('run')
 
-cli_sources += files('bench.c', 'bench_report.c')
+cli_sources += files('bench.c', 'bench_compare.c', 'bench_report.c')
 cli_deps += bench
 
 cli_sources += files('trace.c', 'trace_capture.c', 'trace_record.c', 'trace_replay.c',

@@ -3,6 +3,7 @@ scdoc = find_program('scdoc')
 pages = [
   'pvnfs.1',
   'pvnfs-bench.1',
+  'pvnfs-bench-compare.1',
   'pvnfs-cache.1',
   'pvnfs-check.1',
   'pvnfs-metrics.1',

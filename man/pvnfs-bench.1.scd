@@ -7,6 +7,7 @@ pvnfs-bench - measure a share, a virtual disk or a source at native speed
 # SYNOPSIS
 
 *pvnfs bench load* *--socket-path* _SOCK_ | *--blk-socket-path* _SOCK_ | *--direct* _SOURCE_ [_OPTION_...]++
+*pvnfs bench compare* *--out* _DIR_ [*--quick*] [_OPTION_...]++
 *pvnfs bench fio* [_OPTION_...]++
 *pvnfs bench idle* *--socket-path* _SOCK_ [_OPTION_...]++
 *pvnfs bench walk* *--socket-path* _SOCK_ [_OPTION_...]++
@@ -14,7 +15,8 @@ pvnfs-bench - measure a share, a virtual disk or a source at native speed
 
 # DESCRIPTION
 
-Each takes the place of a guest, so no guest may be using the socket.
+*compare* measures pvnfs and every alternative; see *pvnfs-bench-compare*(1). The
+others take the place of a guest, so no guest may be using the socket.
 
 *load*
 	Measures I/O on one file, in a scratch folder that it removes.
@@ -59,6 +61,14 @@ Each takes the place of a guest, so no guest may be using the socket.
 	Close the filled file and open it again, which leaves the host's cache cold
 	unless the share has *--cache-exclusive*.
 
+*--no-fill*
+	Take the disk or the *--file* as it is, and do not check what is read. It
+	needs *--yes*, because writes destroy the data.
+
+*--file* _NAME_
+	With *--no-fill*: a file at the top of the share or source, in place of a
+	scratch file.
+
 *--seconds* _N_
 	How long to measure (10).
 
@@ -81,11 +91,11 @@ Each takes the place of a guest, so no guest may be using the socket.
 	Give up on a request after this many seconds (30).
 
 *--yes*
-	Overwrite a disk that holds data.
+	Overwrite a disk or a file that holds data.
 
 *--json*
 	Print the result as JSON.
 
 # SEE ALSO
 
-*pvnfs*(1), *pvnfsd*(1)
+*pvnfs*(1), *pvnfs-bench-compare*(1), *pvnfsd*(1)

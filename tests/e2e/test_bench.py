@@ -229,3 +229,17 @@ def test_scaling_script():
     results = json.loads(run(*command, "--json").stdout)["dimensions"]
     assert list(results) == ["files", "size", "shares"]
     assert all(one["large"]["time"] > 0 and one["large"]["memory"] > 0 for one in results.values())
+
+
+def test_a_file_that_exists_is_used_only_with_consent(lab):
+    source = lab.source("nfs3")
+    file, daemon = source.directory / "mine", lab.daemon(source)
+    for path in ("--socket-path", daemon.socket), ("--direct", source.url):
+        file.write_bytes(bytes(4 * MIB))
+        options = *path, "--no-fill", "--file"
+        assert "--yes" in pvnfs("bench", "load", *options, "mine", status=2).stderr
+        assert "open other" in pvnfs("bench", "load", *options, "other", "--yes", status=1).stderr
+        assert load(*options, "mine", "--yes", "--workload", "randread")["errors"] == 0
+        assert not any(file.read_bytes())
+        load(*options, "mine", "--yes", "--workload", "seqwrite")
+        assert any(file.read_bytes()) and list(source.directory.iterdir()) == [file]

@@ -1,0 +1,1 @@
+"""`pvnfs bench compare`. It uses only Python's standard library."""
