@@ -51,6 +51,25 @@ bool fs_handle_lasts(struct fs *fs, const struct fs_handle *handle)
     return (fs->features & FS_LASTING_HANDLES) && (!fs->ops->lasts || fs->ops->lasts(fs, handle));
 }
 
+int fs_get_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+               struct fs_acl *out)
+{
+    *out = FS_NO_ACL;
+    return fs->ops->get_acl ? fs->ops->get_acl(fs, cred, handle, out) : 0;
+}
+
+int fs_set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+               const void *list, size_t size)
+{
+    return fs->ops->set_acl ? fs->ops->set_acl(fs, cred, handle, list, size) : -EOPNOTSUPP;
+}
+
+void fs_note_log(struct fs *fs, bool is_in_use)
+{
+    if (fs->ops->note_log)
+        fs->ops->note_log(fs, is_in_use);
+}
+
 bool fs_cred_equal(const struct fs_cred *a, const struct fs_cred *b)
 {
     return a->uid == b->uid && a->gid == b->gid && a->group_count == b->group_count &&

@@ -26,6 +26,7 @@
 #define FS_TARGET_MAX 4095 /* of a symlink */
 #define FS_IO_MAX MIB
 #define FS_XATTR_MAX (64 * KIB) /* of one value, and of a list of names */
+#define FS_ACL_MAX (128 * KIB)
 #define FS_GROUPS_MAX 16
 #define FS_KEPT_NAME "/%llu"
 #define FS_OFFSET_MAX ((uint64_t)INT64_MAX)
@@ -138,6 +139,16 @@ struct fs_lock {
     int type;            /* F_RDLCK, F_WRLCK or F_UNLCK */
 };
 
+/* What an object's access control list says beyond its mode. */
+struct fs_acl {
+    uint32_t allowed; /* the permission bits that it withholds from nobody in their class */
+    bool is_extended; /* it names users or groups, or has entries to hand down */
+    uint8_t *list;    /* in the source's own form, or NULL; the caller frees it */
+    size_t size;
+};
+
+#define FS_NO_ACL ((struct fs_acl){.allowed = 0777})
+
 enum fs_feature {
     FS_HAS_LOCKS = 1 << 0, /* that other clients of the source see */
     FS_HAS_XATTRS = 1 << 1,
@@ -194,8 +205,7 @@ struct fs {
     bool reserved_port;   /* connected from a port below 1024 */
 };
 
-/* Every member is set, but for the last five. core/fs.c has stand-ins for what a source cannot do.
- */
+/* All but the last group of members are set. core/fs.c has stand-ins for what a source lacks. */
 struct fs_ops {
     /* Closes what the source holds for us and frees `fs`. No call is running and no file open. */
     void (*destroy)(struct fs *fs);
@@ -308,6 +318,11 @@ struct fs_ops {
     void (*release)(struct fs *fs);
     int (*check_writer)(struct fs *fs);
     bool (*lasts)(struct fs *fs, const struct fs_handle *handle);
+    int (*get_acl)(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   struct fs_acl *out);
+    int (*set_acl)(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   const void *list, size_t size);
+    void (*note_log)(struct fs *fs, bool is_in_use);
 };
 
 /* The key of an open file. Does not yield. By default a lasting handle is its own key. */
@@ -326,6 +341,23 @@ YIELDS int fs_check_writer(struct fs *fs);
 
 /* FS_LASTING_HANDLES, for one handle: a layer may add some that do not last. Does not yield. */
 bool fs_handle_lasts(struct fs *fs, const struct fs_handle *handle);
+
+/*
+ * Not of a symlink. FS_NO_ACL if the source shows none. With FS_LACKS_MODES, a list is extended if
+ * it admits anybody but the owner.
+ */
+YIELDS int fs_get_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                      struct fs_acl *out);
+/*
+ * Sets a list that fs_get_acl gave, and with it the mode's permission bits; -EINVAL if that was on
+ * another kind of source. NULL sets one that is not extended, after which the mode may be 0700.
+ * Some servers ignore this.
+ */
+YIELDS int fs_set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                      const void *list, size_t size);
+
+/* A layer tells those below whether it may leave a log of writes that they have not seen. */
+YIELDS void fs_note_log(struct fs *fs, bool is_in_use);
 
 bool fs_handle_equal(const struct fs_handle *a, const struct fs_handle *b);
 uint64_t fs_handle_hash(const struct fs_handle *handle);

@@ -96,6 +96,21 @@ static bool pass_lasts(struct fs *fs, handle_t handle)
     return fs_handle_lasts(layer_next(fs), handle);
 }
 
+static int pass_get_acl(struct fs *fs, cred_t cred, handle_t handle, struct fs_acl *out)
+{
+    return fs_get_acl(layer_next(fs), cred, handle, out);
+}
+
+static int pass_set_acl(struct fs *fs, cred_t cred, handle_t handle, const void *list, size_t size)
+{
+    return fs_set_acl(layer_next(fs), cred, handle, list, size);
+}
+
+static void pass_note_log(struct fs *fs, bool is_in_use)
+{
+    fs_note_log(layer_next(fs), is_in_use);
+}
+
 static void destroy(struct fs *fs)
 {
     NEXT(fs, destroy);
@@ -122,6 +137,9 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     ops->release = ops->release ?: pass_release;
     ops->check_writer = ops->check_writer ?: pass_check_writer;
     ops->lasts = ops->lasts ?: pass_lasts;
+    ops->get_acl = ops->get_acl ?: pass_get_acl;
+    ops->set_acl = ops->set_acl ?: passes & LAYER_PASSES_CHANGES ? pass_set_acl : NULL;
+    ops->note_log = ops->note_log ?: pass_note_log;
     ops->destroy = ops->destroy ?: destroy;
     layer->fs.ops = ops;
     return &layer->fs;

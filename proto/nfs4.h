@@ -133,6 +133,7 @@ enum nfs4_attribute {
     ATTR_FSID = 8,
     ATTR_LEASE_TIME = 10,
     ATTR_RDATTR_ERROR = 11,
+    ATTR_ACL = 12,
     ATTR_FILEHANDLE = 19,
     ATTR_FILEID = 20,
     ATTR_FILES_FREE = 22,

@@ -1,4 +1,5 @@
 /* Attributes come as a bitmap and then their values, in order and with no lengths. */
+#include "proto/acl.h"
 #include "proto/nfs4_reply.h"
 
 #include <sys/stat.h>
@@ -226,6 +227,20 @@ void nfs4_get_getattr(struct xdr_in *in, struct nfs4_id_source *ids, struct nfs4
 {
     nfs4_get_op(in, OP_GETATTR);
     nfs4_get_attrs(in, ids, out);
+}
+
+void nfs4_get_getacl(struct xdr_in *in, struct fs_acl *out)
+{
+    size_t size;
+    nfs4_get_op(in, OP_GETATTR);
+    uint64_t present = nfs4_get_bitmap(in, false);
+    const uint8_t *bytes = xdr_get_opaque(in, SIZE_MAX, &size);
+    struct xdr_in value = xdr_in_over(bytes, size);
+    *out = FS_NO_ACL;
+    if (present == ATTR_BIT(ACL))
+        nfs4_acl_get(&value, out);
+    if (value.failed || (present & ~ATTR_BIT(ACL)))
+        xdr_fail(in);
 }
 
 bool nfs4_attrs_usable(const struct nfs4_attrs *attrs)

@@ -66,6 +66,8 @@ struct nfs4_attrs {
 /* `ids` may be NULL, which makes every name nobody. */
 void nfs4_get_attrs(struct xdr_in *in, struct nfs4_id_source *ids, struct nfs4_attrs *out);
 void nfs4_get_getattr(struct xdr_in *in, struct nfs4_id_source *ids, struct nfs4_attrs *out);
+/* For a GETATTR of the ACL alone. */
+void nfs4_get_getacl(struct xdr_in *in, struct fs_acl *out);
 /* Whether they describe an object well enough to show it. */
 bool nfs4_attrs_usable(const struct nfs4_attrs *attrs);
 /* Takes a bitmap. Fails if it names an attribute above 63, unless `lenient`. */

@@ -235,6 +235,14 @@ void nfs4_put_setattr(struct nfs4_request *request, const struct fs_change *chan
     put_change(out, change);
 }
 
+void nfs4_put_setacl(struct nfs4_request *request, uint32_t size)
+{
+    struct xdr_out *out = add(request, OP_SETATTR);
+    put_stateid(request, &anonymous);
+    put_bitmap(out, ATTR_BIT(ACL));
+    xdr_put_u32(out, size);
+}
+
 void nfs4_put_verify_directory(struct nfs4_request *request, bool expected)
 {
     struct xdr_out *out = add(request, expected ? OP_VERIFY : OP_NVERIFY);

@@ -63,6 +63,8 @@ void nfs4_put_fh(struct nfs4_request *request, const struct fs_handle *handle);
 void nfs4_put_access(struct nfs4_request *request, uint32_t rights);
 void nfs4_put_getattr(struct nfs4_request *request, uint64_t attrs);
 void nfs4_put_setattr(struct nfs4_request *request, const struct fs_change *change);
+/* Ends with the length of the attribute's value, which must follow. */
+void nfs4_put_setacl(struct nfs4_request *request, uint32_t size);
 /* Ends the compound with NOT_SAME or SAME unless being a directory is as `expected`. */
 void nfs4_put_verify_directory(struct nfs4_request *request, bool expected);
 /* Of any type but a regular file. */

@@ -89,6 +89,8 @@ static const struct fs_ops local_ops = {
     .setxattr = local_setxattr,
     .listxattr = local_listxattr,
     .removexattr = local_removexattr,
+    .get_acl = local_get_acl,
+    .set_acl = local_set_acl,
     .content = local_content,
 };
 

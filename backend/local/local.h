@@ -262,3 +262,5 @@ LOCAL_OP(getxattr);
 LOCAL_OP(setxattr);
 LOCAL_OP(listxattr);
 LOCAL_OP(removexattr);
+LOCAL_OP(get_acl);
+LOCAL_OP(set_acl);

@@ -21,7 +21,7 @@ struct nfs3 {
 
     struct fs_handle root;
     uint32_t read_max, name_max;
-    bool lacks_readdirplus, lacks_exclusive_create;
+    bool lacks_readdirplus, lacks_exclusive_create, lacks_acls;
 };
 
 static inline struct nfs3 *nfs3_of(struct fs *fs)
@@ -98,6 +98,8 @@ NFS3_OP(getattr);
 NFS3_OP(setattr);
 NFS3_OP(readlink);
 NFS3_OP(statfs);
+NFS3_OP(get_acl);
+NFS3_OP(set_acl);
 
 NFS3_OP(make);
 NFS3_OP(create);

@@ -1,1 +1,2 @@
-backend_sources += files('attr.c', 'call.c', 'dir.c', 'file.c', 'mount.c', 'names.c', 'open.c')
+backend_sources += files('acl.c', 'attr.c', 'call.c', 'dir.c', 'file.c', 'mount.c', 'names.c',
+  'open.c')

@@ -53,6 +53,8 @@ static const struct fs_ops ops = {
     .setxattr = fs_no_setxattr,
     .listxattr = fs_no_listxattr,
     .removexattr = fs_no_removexattr,
+    .get_acl = nfs3_op_get_acl,
+    .set_acl = nfs3_op_set_acl,
 };
 
 static YIELDS int learn_limits(struct nfs3 *nfs, const struct fs_cred *cred, size_t *write_max)

@@ -5,7 +5,7 @@
  *   state.c, lock.c       what the server holds for us: opens and locks
  *   records.c             the same, from one process to the next
  *   recovery.c            gets a session, keeps the lease, and regains state that was lost
- *   object.c, names.c, directory.c, file.c, xattr.c     the operations of core/fs.h
+ *   object.c, names.c, directory.c, file.c, xattr.c, acl.c     the operations of core/fs.h
  *   mount.c               opens and closes the whole
  *
  * Up to recovery.c, -ETIMEDOUT and -ECANCELED say that the server was not reached. Above, that is
@@ -96,7 +96,7 @@ struct nfs4 {
 
     struct fs_handle root;
     uint32_t read_max, write_max;
-    bool sets_atime, lacks_copy, lacks_clone;
+    bool sets_atime, has_acls, lacks_copy, lacks_clone;
     struct nfs4_owners owners;
     struct nfs4_hint hints[NFS4_HINTS];
 };

@@ -1,2 +1,2 @@
-backend_sources += files('compound.c', 'directory.c', 'file.c', 'lock.c', 'mount.c', 'names.c',
-  'object.c', 'owners.c', 'records.c', 'recovery.c', 'state.c', 'xattr.c')
+backend_sources += files('acl.c', 'compound.c', 'directory.c', 'file.c', 'lock.c', 'mount.c',
+  'names.c', 'object.c', 'owners.c', 'records.c', 'recovery.c', 'state.c', 'xattr.c')

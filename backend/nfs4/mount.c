@@ -77,6 +77,8 @@ static const struct fs_ops ops = {
     .setxattr = nfs4_setxattr,
     .listxattr = nfs4_listxattr,
     .removexattr = nfs4_removexattr,
+    .get_acl = nfs4_get_acl,
+    .set_acl = nfs4_set_acl,
 };
 
 struct mounting {
@@ -232,6 +234,7 @@ static int learn_limits(struct mounting *m)
     nfs->read_max = io_size(attrs.read_max, nfs->session.channel.reply_max);
     nfs->write_max = io_size(attrs.write_max, nfs->session.channel.request_max);
     nfs->fs.features = attrs.handles_expire ? 0 : FS_LASTING_HANDLES;
+    nfs->has_acls = attrs.supported & ATTR_BIT(ACL);
     nfs->sets_atime = attrs.supported & ATTR_BIT(TIME_ACCESS_SET);
     return 0;
 }

@@ -86,3 +86,10 @@ int nfs4_listxattr(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
                    char *names, size_t size);
 int nfs4_removexattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                      const char *name);
+
+/* --- acl.c --- */
+
+int nfs4_get_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                 struct fs_acl *out);
+int nfs4_set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                 const void *list, size_t size);

@@ -242,7 +242,7 @@ void rpc_start(struct rpc_client *client, struct rpc_call *call)
 
     struct rpc_header header = {
         .xid = call->xid,
-        .program = client->options.program,
+        .program = call->program ?: client->options.program,
         .version = client->options.version,
         .procedure = call->procedure,
         .cred = call->cred,

@@ -37,6 +37,7 @@ struct rpc_options {
 
 struct rpc_call {
     uint32_t procedure;
+    uint32_t program;           /* 0 is the client's; another must have the same version and port */
     const struct fs_cred *cred; /* sent as AUTH_SYS; NULL sends AUTH_NONE */
     struct xdr_out args;
     /*

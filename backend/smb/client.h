@@ -248,6 +248,10 @@ SMB_OP(getattr);
 SMB_OP(setattr);
 SMB_OP(statfs);
 
+/* acl.c */
+SMB_OP(get_acl);
+SMB_OP(set_acl);
+
 /* symlink.c */
 SMB_OP(readlink);
 

@@ -23,9 +23,9 @@ if have_smb
     hooks += '-Wl,--wrap=' + name
   endforeach
   backend_deps += [libsmb2, libcrypto, declare_dependency(link_args: hooks)]
-  backend_sources += files('attr.c', 'dir.c', 'file.c', 'hooks.c', 'link.c', 'lock.c', 'login.c',
-    'mount.c', 'names.c', 'op.c', 'opening.c', 'path.c', 'ranges.c', 'remove.c', 'session.c',
-    'steps.c', 'symlink.c')
+  backend_sources += files('acl.c', 'attr.c', 'dir.c', 'file.c', 'hooks.c', 'link.c', 'lock.c',
+    'login.c', 'mount.c', 'names.c', 'op.c', 'opening.c', 'path.c', 'ranges.c', 'remove.c',
+    'session.c', 'steps.c', 'symlink.c')
 else
   backend_sources += files('absent.c')
 endif

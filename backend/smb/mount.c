@@ -79,6 +79,8 @@ static const struct fs_ops ops = {
     .listxattr = fs_no_listxattr,
     .removexattr = fs_no_removexattr,
     .content = smb_fs_content,
+    .get_acl = smb_fs_get_acl,
+    .set_acl = smb_fs_set_acl,
 };
 
 static YIELDS void regain_locks(void *smb)

@@ -192,6 +192,9 @@ static bool take_reply(struct smb2_context *context, struct smb_step *step, void
     case SMB2_QUERY_DIRECTORY:
         return copy_out(step, list->output_buffer, list->output_buffer_length);
     case SMB2_QUERY_INFO:
+        if (step->query.info_type == SMB2_0_INFO_SECURITY) /* comes as it is, of any size */
+            return !query->output_buffer_length ||
+                   move_out(context, step, query->output_buffer, query->output_buffer_length);
         return move_out(context, step, query->output_buffer, step->room);
     case SMB2_IOCTL:
         /* It decodes by the code in the reply, so with another the size would mean nothing. */

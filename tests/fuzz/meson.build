@@ -17,6 +17,7 @@ fuzz_targets += {'nfs4': [proto]}
 fuzz_targets += {'nfs3': [proto]}
 
 fuzz_targets += {'smb': [backend]}
+fuzz_targets += {'acl': [proto]}
 fuzz_targets += {'journal': [snapshot]}
 
 fuzz_targets += {'store': [cache, declare_dependency(sources: '../unit/cache/fakes.c',

@@ -1,3 +1,3 @@
-foreach name : ['nfs4', 'rpc']
+foreach name : ['acl', 'nfs4', 'rpc']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [proto, cmocka]))
 endforeach
