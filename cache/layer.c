@@ -406,8 +406,8 @@ static void cache_abandon(struct fs *fs)
 
 static YIELDS void stop_writing_back(struct cache *cache)
 {
-    if (cache->log)
-        log_close(cache->log);
+    if (cache->log && log_close(cache->log))
+        fs_note_log(cache->layer.next, false);
     cache->log = NULL;
     hints_free(cache->hints);
     cache->hints = NULL;
@@ -497,10 +497,12 @@ int cache_layer(struct fs **fs, const struct cache_options *options,
         return result;
     }
     cache->layer.fs.features |= writes_back ? FS_DEFERS_WRITES : 0;
-    if (writes_back)
+    if (writes_back) {
         cache->hints = hints_new();
-    else
+        fs_note_log(cache->layer.next, true);
+    } else {
         stop_writing_back(cache);
+    }
     *fs = options->mode == CACHE_OFF ? remove_layer(cache) : &cache->layer.fs;
     return 0;
 }

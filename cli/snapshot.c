@@ -24,7 +24,7 @@ static const char usage[] =
     "newest N, and those that clones need.\n"
     "\n"
     "  --full          make an independent copy\n"
-    "  --shared        other clients write to this SOURCE\n" TARGET_USAGE;
+    "  --shared        other clients write to the source, so allow only --full\n" TARGET_USAGE;
 
 /* Findings are printed as they come, or gathered for --json. */
 static json_t *gathered;
@@ -58,12 +58,12 @@ static void report_gathered(struct target *target, const char *key)
 static YIELDS int change(struct target *target, const char *verb, const char *name, bool full)
 {
     struct job *job = &target->job;
-    *job = (struct job){.visiting = job->visiting};
+    *job = (struct job){.visiting = job->visiting, .shared = target->stack.shared};
     target_close(target);
     if (target->share) {
-        json_t *reply,
-            *request = json_pack("{ss ss ss ss sb}", "command", "snapshot", "share", target->share,
-                                 "verb", verb, "name", name, "full", full);
+        json_t *reply, *request = json_pack("{ss ss ss ss sb sb}", "command", "snapshot", "share",
+                                            target->share, "verb", verb, "name", name, "full", full,
+                                            "shared", job->shared);
         int status = control_call(target->arguments.socket, request, NEVER, &reply);
         job->findings = (uint64_t)number_of(reply, "faults");
         json_decref(reply);

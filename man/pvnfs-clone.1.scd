@@ -29,7 +29,8 @@ _TARGET_ is a running share's name, or a source.
 
 *flatten*
 	Copies everything into the clone's directory as plain files, and releases
-	the snapshot. The clone must be idle, and have no snapshots of its own.
+	the snapshot. The clone must be idle, and have no snapshots of its own. It is
+	refused while a share may have left writes in a write-back log.
 
 *delete*
 	Discards an idle clone with its snapshots, and leaves its directory empty.

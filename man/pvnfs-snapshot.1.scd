@@ -38,6 +38,8 @@ a relative directory as _./DIR_.
 *rollback*
 	Prints that list, asks, and makes the live files the same as the snapshot.
 	Newer snapshots stay. It is refused while a guest has the share mounted.
+	If it stops part of the way, the files are not served until it is run again
+	or the share restarts and finishes it.
 
 *delete*
 	Frees the snapshot's space. It is refused while a clone needs the snapshot.
@@ -58,8 +60,8 @@ other client should.
 	Make an independent copy, on the server if it can copy.
 
 *--shared*
-	Other clients write to this source, so allow only *--full*. A running share
-	has its own *--shared*.
+	Other clients write to this source, so allow only *--full*. Implied by a
+	running share's own *--shared*.
 
 *--keep* _N_
 	How many snapshots *prune* leaves.

@@ -73,6 +73,26 @@ static bool died_here(const char *name, uint64_t its_host)
     return fd >= 0;
 }
 
+static YIELDS int depose(struct claim *claim, uint64_t its_host)
+{
+    return folder_put(claim->home, hex_name(DEPOSED_PREFIX, its_host).text, "", 0)
+               ?: folder_remove(claim->home, hex_name(LOG_PREFIX, its_host).text);
+}
+
+/* Calls `visit` for each host that has a file with the prefix. */
+static YIELDS int each_host(struct claim *claim, const char *prefix,
+                            YIELDS int (*visit)(struct claim *claim, uint64_t its_host))
+{
+    NAMES(names);
+    int result = folder_list(claim->home, &names);
+    for (size_t i = 0; i < names.count && result == 0; i++) {
+        uint64_t its_host;
+        if (hex_parse(names.items[i].text, prefix, &its_host, 1))
+            result = visit(claim, its_host);
+    }
+    return result;
+}
+
 /* Removes the files of the dead, or with `force` of all. -EBUSY, with `rival` set, if one stays. */
 static YIELDS int clear_rivals(struct claim *claim, bool force, struct hex_name *rival)
 {
@@ -92,12 +112,12 @@ static YIELDS int clear_rivals(struct claim *claim, bool force, struct hex_name 
         }
         may_live |= !dead;
         claim->inherited = true;
-        result = force ? folder_put(claim->home, hex_name(DEPOSED_PREFIX, ids[0]).text, "", 0) : 0;
+        result = force ? depose(claim, ids[0]) : 0;
         result = result ?: folder_remove(claim->home, name);
     }
     if (may_live)
         coro_sleep(CLAIM_LEASE + CLAIM_LEASE / 4, "the last writer's lease to end");
-    return result;
+    return result ?: force ? each_host(claim, LOG_PREFIX, depose) : 0;
 }
 
 static YIELDS int contend(struct claim *claim, const char *text, bool force, struct hex_name *rival)
@@ -171,9 +191,35 @@ int claim_check(struct claim *claim, bool now)
     return claim->lost ? -EROFS : result;
 }
 
-int claim_depose_host(struct claim *claim)
+void claim_note_log(struct claim *claim, bool is_in_use)
 {
-    return folder_put(claim->home, hex_name(DEPOSED_PREFIX, host_id()).text, "", 0);
+    struct hex_name name = hex_name(LOG_PREFIX, host_id());
+    if (!claim->held || claim->lost)
+        return;
+    int result = is_in_use ? folder_put(claim->home, name.text, "", 0)
+                           : folder_remove(claim->home, name.text);
+    if (result < 0 && is_in_use)
+        log_warn("cannot note the write-back log in .pvnfs: %s", strerror(-result));
+}
+
+static int refuse(struct claim *claim, uint64_t its_host)
+{
+    return -EBUSY;
+}
+
+int claim_refuse_logs(struct claim *claim, struct error *error)
+{
+    int result = each_host(claim, LOG_PREFIX, refuse);
+    if (result == -EBUSY)
+        return error_set(error, result,
+                         "the last share here may have left writes in its write-back log; start it "
+                         "again with its cache, or run 'pvnfs takeover' to give them up");
+    return result < 0 ? error_set(error, result, "cannot read .pvnfs: %s", strerror(-result)) : 0;
+}
+
+int claim_depose_logs(struct claim *claim)
+{
+    return depose(claim, host_id()) ?: each_host(claim, LOG_PREFIX, depose);
 }
 
 int claim_start_afresh(struct claim *claim)
@@ -186,16 +232,16 @@ int claim_start_afresh(struct claim *claim)
     return result;
 }
 
-int claim_forget_deposed(struct claim *claim)
+static YIELDS int forget_host(struct claim *claim, uint64_t its_host)
 {
-    NAMES(names);
-    int result = folder_list(claim->home, &names);
-    for (size_t i = 0; i < names.count && result == 0; i++) {
-        uint64_t its_host;
-        if (hex_parse(names.items[i].text, DEPOSED_PREFIX, &its_host, 1))
-            result = folder_remove(claim->home, names.items[i].text);
-    }
-    return result;
+    return folder_remove(claim->home, hex_name(DEPOSED_PREFIX, its_host).text)
+               ?: folder_remove(claim->home, hex_name(LOG_PREFIX, its_host).text);
+}
+
+int claim_forget_hosts(struct claim *claim)
+{
+    return each_host(claim, DEPOSED_PREFIX, forget_host)
+               ?: each_host(claim, LOG_PREFIX, forget_host);
 }
 
 void claim_release(struct claim *claim, bool in_order)

@@ -17,6 +17,7 @@
 #define CLAIM_LEASE (2 * SECOND)
 #define CLAIM_PREFIX "writer-"
 #define DEPOSED_PREFIX "deposed-" /* then a host that has lost the right by force */
+#define LOG_PREFIX "log-"         /* then a host that may have writes in a write-back log */
 
 struct claim {
     struct folder *home;
@@ -37,12 +38,16 @@ YIELDS int claim_take(struct claim *claim, struct folder *home, const char *who,
                       struct error *error);
 /* 0, or -EROFS once the right is lost. Asks the source only if the lease is over, or with `now`. */
 YIELDS int claim_check(struct claim *claim, bool now);
-/* Makes this host `deposed` from its next claim on. */
-YIELDS int claim_depose_host(struct claim *claim);
+/* Does its best to say so on the source, if it has the right. */
+YIELDS void claim_note_log(struct claim *claim, bool is_in_use);
+/* -EBUSY if the last writer may have left writes in a log. */
+YIELDS int claim_refuse_logs(struct claim *claim, struct error *error);
+/* Makes this host, and each that may have a log, `deposed` from its next claim on. */
+YIELDS int claim_depose_logs(struct claim *claim);
 /* Ends `deposed`, once this host is known to have kept nothing back. */
 YIELDS int claim_start_afresh(struct claim *claim);
 /* For a store that is about to go. */
-YIELDS int claim_forget_deposed(struct claim *claim);
+YIELDS int claim_forget_hosts(struct claim *claim);
 /* With `in_order` false the file stays, so that the next holder knows to recover. */
 YIELDS void claim_release(struct claim *claim, bool in_order);
 

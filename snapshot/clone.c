@@ -228,7 +228,7 @@ int change_load(struct change *change, uint64_t key, struct facts *out)
     if (clone_object(clone, key))
         return 0;
 
-    out->flags = 0;
+    out->flags = out->withheld = 0;
     out->limit = S_ISREG(out->attr.mode) ? out->attr.size : 0;
     out->parent = clone_parent(clone, key);
     for (const struct node *node = base_node(clone, key);

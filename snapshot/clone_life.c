@@ -69,6 +69,11 @@ static YIELDS int set_phase(struct clone *clone, enum clone_phase phase)
     return journal_transact(&clone->journal, &records);
 }
 
+static enum clone_phase phase_of(struct clone *clone)
+{
+    return settings_of(clone)->phase == CLONE_CLOSING ? CLONE_READY : settings_of(clone)->phase;
+}
+
 /* Without `who`, as a reader. */
 static YIELDS int load(struct clone *clone, const char *who, bool force, struct error *error)
 {
@@ -81,6 +86,9 @@ static YIELDS int load(struct clone *clone, const char *who, bool force, struct 
         return error_set(error, -EUCLEAN, "the clone's journal in .pvnfs is missing or damaged");
     clone->id = clone->journal.state.newest->label.id;
     clone->data.writable = who;
+    /* A deletion that got no further has removed nothing. */
+    if (who && settings_of(clone)->phase == CLONE_CLOSING)
+        set_phase(clone, CLONE_READY);
     if (force && (result = journal_rewrite(&clone->journal)) < 0)
         return error_set(error, result, "cannot rewrite the journal: %s", strerror(-result));
     return 0;
@@ -255,7 +263,7 @@ int clone_open(struct live *live, const struct snapshot_options *options, unsign
     if (result < 0)
         return result;
 
-    enum clone_phase phase = settings_of(clone)->phase;
+    enum clone_phase phase = phase_of(clone);
     if (phase == CLONE_FLAT && !live->readonly) {
         result = wind_up(clone, options, error);
         live->clone = NULL;
@@ -302,27 +310,49 @@ static YIELDS int site_open(struct site *site, struct fs *backend, struct names 
     return result == -ENOENT ? 0 : result ?: folder_list(&site->store.home, stored);
 }
 
-static YIELDS int site_take(struct site *site, struct fs *backend,
-                            const struct snapshot_options *options, struct names *stored,
-                            struct job *job)
+/* Does `work` as the clone's writer. Takes over `backend`. */
+static YIELDS int on_site(
+    struct fs *backend, const struct snapshot_options *options, struct job *job,
+    YIELDS int (*work)(struct site *site, const struct snapshot_options *options, struct job *job))
 {
-    int result = explain(job, site_open(site, backend, stored), "cannot read .pvnfs");
-    if (result == 0 && !is_clone_store(stored))
-        return error_set(&job->error, -ENOENT, "it is not a clone");
-    return result ?: load(site->clone, options->who, false, &job->error);
+    struct site site;
+    NAMES(stored);
+    int result = explain(job, site_open(&site, backend, &stored), "cannot read .pvnfs");
+    if (result == 0 && !is_clone_store(&stored))
+        result = error_set(&job->error, -ENOENT, "it is not a clone");
+    result = result ?: load(site.clone, options->who, false, &job->error) ?: work(&site, options, job);
+    site_close(&site);
+    CALL(backend, destroy);
+    return result;
+}
+
+/* On a full source there may be no room for a record until some data has gone. */
+static int unless_full(int result)
+{
+    return is_full(result) ? 0 : result;
+}
+
+/* Whoever makes a clone of this one leaves a marker, then looks at the phase. We do the reverse. */
+static YIELDS int condemn(struct site *site, enum clone_phase phase, struct job *job)
+{
+    struct clone *clone = site->clone;
+    int result = phase == CLONE_READY ? unless_full(set_phase(clone, CLONE_CLOSING)) : 0;
+    if (result < 0)
+        return result;
+    result = refuse_for_clones(&site->store, 0, &job->error);
+    if (result < 0)
+        set_phase(clone, phase);
+    return result ?: unless_full(set_phase(clone, CLONE_DELETED));
 }
 
 static YIELDS int delete_site(struct site *site, const struct snapshot_options *options,
                               struct job *job)
 {
     struct clone *clone = site->clone;
-    enum clone_phase phase = settings_of(clone)->phase;
+    enum clone_phase phase = phase_of(clone);
     if (phase == CLONE_FLAT)
         return error_set(&job->error, -EBUSY, "it is being flattened; run 'pvnfs clone flatten'");
-    int result = refuse_for_clones(&site->store, 0, &job->error);
-    /* On a full source there may be no room for the record until some data has gone. */
-    if (result == 0 && is_full(result = set_phase(clone, CLONE_DELETED)))
-        result = 0;
+    int result = phase == CLONE_DELETED ? 0 : condemn(site, phase, job);
     if (result < 0)
         return job->error.text[0] ? result : explain(job, result, "cannot delete the clone");
     return wind_up(clone, options, &job->error);
@@ -330,13 +360,7 @@ static YIELDS int delete_site(struct site *site, const struct snapshot_options *
 
 int clone_delete(struct fs *backend, const struct snapshot_options *options, struct job *job)
 {
-    struct site site;
-    NAMES(stored);
-    int result =
-        site_take(&site, backend, options, &stored, job) ?: delete_site(&site, options, job);
-    site_close(&site);
-    CALL(backend, destroy);
-    return result;
+    return on_site(backend, options, job, delete_site);
 }
 
 static YIELDS int check_no_snapshots(struct site *site, struct job *job)
@@ -361,7 +385,8 @@ static YIELDS int copy_flat(struct site *site, const struct snapshot_options *op
     struct mirror mirror = {{job}};
     FOLDER(flat);
     HELD(from);
-    int result = open_origin(clone, options, 0, &job->error);
+    int result = claim_refuse_logs(&store->claim, &job->error)
+                     ?: open_origin(clone, options, 0, &job->error);
     if (result < 0)
         return result;
     clone_start(clone);
@@ -374,7 +399,7 @@ static YIELDS int copy_flat(struct site *site, const struct snapshot_options *op
     result = remove_tree(store->backend, home, FLAT_NAME) ?: held_root(&from, &clone->fs);
     result = result ?: folder_open(&flat, &store->home, FLAT_NAME, true);
     result = result ?: mirror_trees(&mirror, &from, &flat.held);
-    result = result ?: mirror_attrs(&from, &store->root.held) ?: set_phase(clone, CLONE_FLAT);
+    result = result ?: mirror_attrs(NULL, &from, &store->root.held) ?: set_phase(clone, CLONE_FLAT);
     folder_close(&flat);
     if (result < 0 && settings_of(clone)->phase != CLONE_FLAT && !store->claim.lost)
         remove_tree(store->backend, home, FLAT_NAME);
@@ -384,7 +409,7 @@ static YIELDS int copy_flat(struct site *site, const struct snapshot_options *op
 static YIELDS int flatten_site(struct site *site, const struct snapshot_options *options,
                                struct job *job)
 {
-    enum clone_phase phase = settings_of(site->clone)->phase;
+    enum clone_phase phase = phase_of(site->clone);
     if (phase != CLONE_READY && phase != CLONE_FLAT)
         return error_set(&job->error, -EBUSY, "the clone is half made or half deleted");
     int result = phase == CLONE_READY ? copy_flat(site, options, job) : 0;
@@ -393,13 +418,7 @@ static YIELDS int flatten_site(struct site *site, const struct snapshot_options 
 
 int clone_flatten(struct fs *backend, const struct snapshot_options *options, struct job *job)
 {
-    struct site site;
-    NAMES(stored);
-    int result =
-        site_take(&site, backend, options, &stored, job) ?: flatten_site(&site, options, job);
-    site_close(&site);
-    CALL(backend, destroy);
-    return result;
+    return on_site(backend, options, job, flatten_site);
 }
 
 static YIELDS int check_vacant(struct site *site, struct job *job)
@@ -419,6 +438,8 @@ static YIELDS int start_pending(struct site *site, const struct names *stored, s
     struct clone *clone = site->clone;
     int result = folder_open(&store->home, &store->root, STORE_NAME, true);
     result = explain(job, result, "cannot make .pvnfs");
+    if (result == 0 && (result = rights_shed_store(&store->home, &job->error)) < 0)
+        CALL(store->backend, rmdir, &keeper, &store->root.held.entry.handle, STORE_NAME);
     result = result ?: claim_take(&store->claim, &store->home, origin->who, false, &job->error);
     result = result ?: journal_load(&clone->journal, &store->claim, &job->error);
     if (result < 0)
@@ -445,7 +466,7 @@ static YIELDS int start_pending(struct site *site, const struct names *stored, s
     return 0;
 }
 
-/* See try_drop for the other half of this. */
+/* See try_drop and condemn for the other half of this. */
 static YIELDS int register_clone(struct clone *clone, struct live *origin, const char *source)
 {
     struct snapshot_info snapshot;
@@ -454,6 +475,10 @@ static YIELDS int register_clone(struct clone *clone, struct live *origin, const
     result = result ?: catalog_find(&origin->history, NULL, base, &snapshot);
     const struct delta *delta = state_delta(&origin->history.journal.state, base);
     if (result == 0 && delta && (delta->label.flags & DELTA_CLOSING))
+        result = -EBUSY;
+    struct clone *above = origin->clone;
+    if (result == 0 && above && (result = journal_catch_up(&above->journal)) == 0 &&
+        (!above->journal.state.newest || settings_of(above)->phase != CLONE_READY))
         result = -EBUSY;
     if (result < 0)
         folder_remove(&origin->store.home, marker_of(clone).text);

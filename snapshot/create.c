@@ -138,9 +138,9 @@ static YIELDS int create(struct live *live, struct fs *top, const char *name, bo
 
     int result = find_rollback(live, &rollback);
     if (result == 0 && rollback)
-        return error_set(
-            error, -EBUSY,
-            "a rollback was interrupted; run it again, or start the share to finish it");
+        return error_set(error, -EBUSY, HALF_RESTORED);
+    if (result == 0 && !live->serves && (result = claim_refuse_logs(&live->store.claim, error)) < 0)
+        return result;
     result = result ?: catalog_find(&live->history, name, 0, &existing);
     if (result == 0)
         return error_set(error, -EEXIST, "there is already a snapshot '%s'", name);
@@ -153,9 +153,9 @@ static YIELDS int create(struct live *live, struct fs *top, const char *name, bo
 int snapshot_create(struct fs *top, const char *name, bool full, struct job *job)
 {
     struct live *live = live_within(top);
-    if (live->shared && !full)
+    if ((live->shared || job->shared) && !full)
         return error_set(&job->error, -EPERM,
-                         "the share is marked shared, and other clients' changes would spoil an "
+                         "the source is marked shared, and other clients' changes would spoil an "
                          "instant snapshot; use --full");
     int result = check_name(name, &job->error);
     if (result < 0)

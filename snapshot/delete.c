@@ -232,33 +232,22 @@ int drop_delta(struct live *live, uint64_t id, struct error *error)
     return result;
 }
 
-static YIELDS int delete_named(struct live *live, const char *name, struct error *error)
+static YIELDS int delete_snapshot(struct fs *top, const struct snapshot_info *snapshot,
+                                  struct job *job)
 {
-    struct snapshot_info snapshot;
+    struct live *live = live_within(top);
     uint64_t rollback;
-    int result = catalog_expect(&live->history, name, &snapshot, error);
+    int result = find_rollback(live, &rollback);
     if (result < 0)
-        return result;
-    result = find_rollback(live, &rollback);
-    if (result < 0)
-        return error_set(error, result, "cannot read .pvnfs: %s", strerror(-result));
+        return explain(job, result, "cannot read .pvnfs");
     /* It may hold the only copy of files that the rollback had yet to put back. */
-    if (rollback == snapshot.id)
-        return error_set(error, -EBUSY,
-                         "a rollback to '%s' was interrupted; run it again, or start the share to "
-                         "finish it",
-                         name);
-    return snapshot.full ? delete_full(live, &snapshot, error)
-                         : drop_delta(live, snapshot.id, error);
+    if (rollback == snapshot->id)
+        return error_set(&job->error, -EBUSY, HALF_RESTORED);
+    return snapshot->full ? delete_full(live, snapshot, &job->error)
+                          : drop_delta(live, snapshot->id, &job->error);
 }
 
 int snapshot_delete(struct fs *top, const char *name, struct job *job)
 {
-    struct live *live = live_within(top);
-    struct snapshot_info snapshot;
-    int result = catalog_expect(&live->history, name, &snapshot, &job->error);
-    if (result < 0)
-        return result;
-    result = begin_managing(live, false, &job->error);
-    return end_managing(live, result ?: delete_named(live, name, &job->error));
+    return manage_named(top, name, job, delete_snapshot);
 }

@@ -30,14 +30,6 @@ int facts_read(struct facts *facts, struct fs *fs, const struct fs_handle *handl
     return fs->features & FS_HAS_XATTRS ? read_xattrs(&facts->xattrs, fs, handle) : 0;
 }
 
-void facts_copy(struct facts *to, const struct facts *from)
-{
-    facts_free(to);
-    *to = *from;
-    to->target = blob_copy(from->target.bytes, from->target.size);
-    to->xattrs = blob_copy(from->xattrs.bytes, from->xattrs.size);
-}
-
 bool cred_in_group(const struct fs_cred *cred, uint32_t gid)
 {
     for (uint32_t i = 0; i < cred->group_count; i++) {

@@ -10,7 +10,6 @@
 
 /* Adds the symlink target and extended attributes to facts that have their `attr`. */
 YIELDS int facts_read(struct facts *facts, struct fs *fs, const struct fs_handle *handle);
-void facts_copy(struct facts *to, const struct facts *from);
 
 bool cred_in_group(const struct fs_cred *cred, uint32_t gid);
 /* `wanted` is made of R_OK, W_OK and X_OK. Returns 0 or -EACCES. */

@@ -68,6 +68,18 @@ bool is_orphan_name(const char *name)
     return rest && !*rest;
 }
 
+bool is_nas_dir(const struct fs *fs, const char *name, uint32_t mode, bool at_top)
+{
+    static const char *const names[] = {".snapshot", ".zfs", "~snapshot", "#snapshot"};
+    if (!S_ISDIR(mode) || (fs->features & FS_HAS_NO_OTHER_CLIENT))
+        return false;
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        if (!strcmp(name, names[i]))
+            return true;
+    }
+    return at_top && !strcmp(name, INDEX_NAME);
+}
+
 /* Each deletion starts a new journal, and its space is not free while we keep its files open. */
 int history_catch_up(struct history *history)
 {

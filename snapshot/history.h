@@ -51,6 +51,8 @@ uint64_t host_time(void);
 bool is_store_name(const char *name);
 /* The name of a file that was removed while open: no part of a snapshot. */
 bool is_orphan_name(const char *name);
+/* A directory in which a NAS shows its own snapshots: no part of ours. A clone has none. */
+bool is_nas_dir(const struct fs *fs, const char *name, uint32_t mode, bool at_top);
 
 /* As journal_catch_up. */
 YIELDS int history_catch_up(struct history *history);

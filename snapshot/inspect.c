@@ -105,8 +105,9 @@ static bool is_untouched(struct live *live, const struct held *side, uint64_t *k
 static YIELDS int differ(struct live *live, const struct held *a, const struct held *b)
 {
     const struct fs_attr *one = &a->entry.attr, *other = &b->entry.attr;
-    if (one->mode != other->mode || one->uid != other->uid || one->gid != other->gid ||
-        one->rdev_major != other->rdev_major || one->rdev_minor != other->rdev_minor)
+    if (true_mode(live->views, a) != true_mode(live->views, b) || one->uid != other->uid ||
+        one->gid != other->gid || one->rdev_major != other->rdev_major ||
+        one->rdev_minor != other->rdev_minor)
         return 1;
     /* Some servers cannot set a symlink's times, so a rollback does not bring them back. */
     if (!S_ISDIR(one->mode) && !S_ISLNK(one->mode) &&
@@ -166,7 +167,7 @@ static YIELDS int check(struct walk *walk, struct step *step)
         CALL(views, closedir, dir);
     if (!is_missing(result))
         return result ?: WALK_INTO;
-    job_found(walk->job, '!', step->path, "was removed or moved behind pvnfs's back");
+    job_found(walk->job, '!', step->path, WAS_REMOVED);
     return 0;
 }
 

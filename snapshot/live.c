@@ -17,7 +17,9 @@ int gate_enter(struct live *live, const struct fs_handle *handle)
     if (live->readonly || is_view_handle(handle))
         return -EROFS;
     pass_gate(live);
-    int result = live->refusing ? -EROFS : claim_check(&live->store.claim, false);
+    int result = live->refusing                         ? -EROFS
+                 : live->half_restored && !live->holder ? -EIO
+                                                        : claim_check(&live->store.claim, false);
     return result < 0 ? (int)gate_leave(live, result) : 0;
 }
 
@@ -41,11 +43,12 @@ void gate_open(struct live *live)
     waitq_wake_all(&live->gate_opened);
 }
 
-/* A guest that mounts during a rollback must not see the tree half restored. */
-static YIELDS void await_rollback(struct live *live)
+/* A guest that mounts during a rollback, or after one has failed, must not see half of it. */
+static YIELDS int await_rollback(struct live *live)
 {
     while (live->restoring && live->holder != coro_self())
         waitq_wait(&live->gate_opened, "a rollback");
+    return live->half_restored && !live->restoring ? -EIO : 0;
 }
 
 static struct fs *route(struct fs *fs, const struct fs_handle *handle)
@@ -133,8 +136,7 @@ static int lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_han
     if (is_store_name(name) && is_root(live, dir))
         return -ENOENT;
 
-    await_rollback(live);
-    int result = NEXT(fs, lookup, cred, dir, name, out);
+    int result = await_rollback(live) ?: NEXT(fs, lookup, cred, dir, name, out);
     if (result == 0 && live->store.claim.held && is_store(live, &out->attr)) {
         NEXT(fs, forget, &out->handle);
         return -ENOENT;
@@ -216,6 +218,26 @@ static int remove_xattr(struct fs *fs, const struct fs_cred *cred, const struct 
                         const char *name)
 {
     return change_xattr(fs, cred, handle, name, NULL, 0, -1);
+}
+
+static int get_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   struct fs_acl *out)
+{
+    return fs_get_acl(route(fs, handle), cred, handle, out);
+}
+
+static int set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
+                   const void *list, size_t size)
+{
+    struct live *live = live_of(fs);
+    struct subject subject = {0};
+    int result = gate_enter(live, handle);
+    if (result < 0)
+        return result;
+    result = save_object(live, &subject, handle, UINT64_MAX)
+                 ?: fs_set_acl(layer_next(fs), cred, handle, list, size);
+    subject_end(&subject);
+    return (int)gate_leave(live, result);
 }
 
 static int get_xattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
@@ -347,9 +369,9 @@ static int test_lock(struct fs *fs, struct fs_file *file, struct fs_lock *wanted
 static int open_dir(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                     struct fs_file **dir)
 {
-    struct fs_file *opened;
-    await_rollback(live_of(fs));
-    int result = CALL(route(fs, handle), opendir, cred, handle, &opened);
+    struct fs_file *opened = NULL;
+    int result =
+        await_rollback(live_of(fs)) ?: CALL(route(fs, handle), opendir, cred, handle, &opened);
     if (result == 0)
         *dir = wrap_file(live_of(fs), opened, handle, NULL, FS_READ);
     return result;
@@ -430,6 +452,12 @@ static int check_writer(struct fs *fs)
                                                        : claim_check(&live->store.claim, true);
 }
 
+static void note_log(struct fs *fs, bool is_in_use)
+{
+    live_of(fs)->logs = is_in_use;
+    claim_note_log(&live_of(fs)->store.claim, is_in_use);
+}
+
 static bool lasts(struct fs *fs, const struct fs_handle *handle)
 {
     return !is_view_handle(handle);
@@ -482,6 +510,9 @@ void live_init(struct live *live, const struct fs_ops *lifetime)
         .content = content,
         .check_writer = check_writer,
         .lasts = lasts,
+        .get_acl = get_acl,
+        .set_acl = set_acl,
+        .note_log = note_log,
     };
     layer_init(&live->layer, live->history.tree, &ops, LAYER_PASSES_FILE_USE);
 }

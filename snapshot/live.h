@@ -16,6 +16,7 @@
 
 /* Then the snapshot's id. It is there while a rollback is under way. */
 #define ROLLBACK_PREFIX "rollback-"
+#define HALF_RESTORED "a rollback was interrupted; run it again, or start the share to finish it"
 #define RESERVE_NAME "reserve" /* room for a deletion's records on a source that is full */
 #define CLOCK_NAME "clock"
 #define NEEDS_ACCESS                                                                               \
@@ -31,8 +32,10 @@ struct live {
     struct held served; /* the root of the one snapshot that is served, if so */
     char *who;
     bool readonly, shared;
-    bool serves; /* a share, and not a command */
-    bool restoring;
+    bool serves;        /* a share, and not a command */
+    bool restoring;     /* a rollback is running */
+    bool half_restored; /* one has stopped part of the way */
+    bool logs;          /* a layer above has a write-back log */
     struct presence presence;
 
     struct coro_mutex managing;
@@ -169,6 +172,10 @@ YIELDS int live_has_snapshots(struct live *live);
 YIELDS int begin_managing(struct live *live, bool make, struct error *error);
 /* Gives the right back, and removes the store, as far as nothing needs them. Returns `result`. */
 YIELDS int end_managing(struct live *live, int result);
+/* Does `work` between those two, on a snapshot that is there. */
+YIELDS int manage_named(struct fs *top, const char *name, struct job *job,
+                        YIELDS int (*work)(struct fs *top, const struct snapshot_info *snapshot,
+                                           struct job *job));
 YIELDS int lay_reserve(struct live *live);
 YIELDS int make_delta(struct live *live, struct fs *top, struct label *label, struct error *error);
 YIELDS int drop_delta(struct live *live, uint64_t id, struct error *error);

@@ -221,6 +221,7 @@ int live_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
 
 struct emptiness {
     struct fs_listing listing;
+    const struct fs *tree;
     uint64_t last;
     bool empty;
 };
@@ -229,13 +230,15 @@ static bool note_entry(struct fs_listing *listing, const struct fs_dirent *diren
 {
     struct emptiness *emptiness = container_of(listing, struct emptiness, listing);
     emptiness->last = dirent->cookie;
-    emptiness->empty &= fs_check_name(dirent->name, strlen(dirent->name)) < 0;
+    emptiness->empty &= fs_check_name(dirent->name, strlen(dirent->name)) < 0 ||
+                        is_nas_dir(emptiness->tree, dirent->name, dirent->type, false);
     return emptiness->empty;
 }
 
 static YIELDS int check_empty(struct live *live, const struct fs_handle *handle)
 {
-    struct emptiness emptiness = {{.wanted = 3, .emit = note_entry}, .empty = true};
+    struct emptiness emptiness = {
+        {.wanted = 3, .emit = note_entry}, live->history.tree, .empty = true};
     struct fs_file *dir;
     int result = TREE(live, opendir, &keeper, handle, &dir);
     if (result < 0)

@@ -18,6 +18,12 @@ bool same_time(struct timespec one, struct timespec another)
     return one.tv_sec == another.tv_sec && one.tv_nsec == another.tv_nsec;
 }
 
+uint32_t true_mode(struct fs *views, const struct held *held)
+{
+    const struct node *node = views ? node_of(views, &held->entry.handle) : NULL;
+    return held->entry.attr.mode | (node ? node->facts.withheld : 0);
+}
+
 static YIELDS int open_held(struct plain *out, const struct held *held, unsigned access)
 {
     return plain_open(out, held->fs, &held->entry.handle, access);
@@ -106,8 +112,18 @@ static YIELDS int mirror_xattrs(const struct held *from, const struct held *to)
     return result;
 }
 
-/* A new owner clears set-ID bits and capabilities, so that goes first. */
-int mirror_attrs(const struct held *from, struct held *to)
+static YIELDS int mirror_rights(struct fs *views, const struct held *from, struct held *to)
+{
+    struct node *node = views ? node_of(views, &from->entry.handle) : NULL;
+    FACTS(rights);
+    rights.attr = from->entry.attr;
+    int result = node ? node_rights(views_of(views), node, &rights)
+                      : rights_read(&rights, from->fs, &from->entry.handle);
+    return result ?: rights_write(&rights, to);
+}
+
+/* A new owner clears set-ID bits and capabilities, so that goes first. An ACL may bar us: last. */
+int mirror_attrs(struct mirror *mirror, const struct held *from, struct held *to)
 {
     const struct fs_attr *wanted = &from->entry.attr;
     const struct fs_handle *handle = &to->entry.handle;
@@ -129,9 +145,10 @@ int mirror_attrs(const struct held *from, struct held *to)
         result = mirror_xattrs(from, to);
         result = result ?: CALL(to->fs, getattr, &keeper, handle, NULL, has);
     }
-    change.set = has->mode != wanted->mode && !S_ISLNK(has->mode) ? FS_SET_MODE : 0;
-    change.set |= same_time(has->mtime, wanted->mtime) ? 0 : FS_SET_ATIME | FS_SET_MTIME;
-    return result ?: change.set ? CALL(to->fs, setattr, &keeper, handle, NULL, &change, has) : 0;
+    change.set = FS_SET_ATIME | FS_SET_MTIME;
+    if (result == 0 && !same_time(has->mtime, wanted->mtime))
+        result = CALL(to->fs, setattr, &keeper, handle, NULL, &change, has);
+    return result ?: mirror ? mirror_rights(mirror->views, from, to) : set_mode(to, wanted->mode);
 }
 
 /* Into a part of the copy that is a hole. */
@@ -243,6 +260,13 @@ static YIELDS int fill_file(struct mirror *mirror, const struct held *original,
     return result;
 }
 
+/* Takes away what a new object has inherited, before it holds any data. */
+static YIELDS int shut_others_out(const struct held *made)
+{
+    int result = rights_shed(made);
+    return result == -EPERM ? 0 : result;
+}
+
 static YIELDS int make_copy(struct mirror *mirror, struct step *step)
 {
     const struct fs_attr *attr = &step->a.held.entry.attr;
@@ -253,6 +277,7 @@ static YIELDS int make_copy(struct mirror *mirror, struct step *step)
         result = plain_create(&file, b->fs, b->dir, step->name);
         b->held = file.held;
         file.held.fs = NULL;
+        result = result ?: mirror->restores ? shut_others_out(&b->held) : 0;
         return result ?: fill_file(mirror, &step->a.held, &file) ?: plain_close(&file);
     }
     AUTO_FREE char *target = must_calloc(1, FS_TARGET_MAX + 1);
@@ -266,7 +291,7 @@ static YIELDS int make_copy(struct mirror *mirror, struct step *step)
     }
     result = CALL(b->fs, make, &keeper, b->dir, step->name, &what, &b->held.entry);
     b->held.fs = result == 0 ? b->fs : NULL;
-    return result;
+    return result ?: mirror->restores && S_ISDIR(attr->mode) ? shut_others_out(&b->held) : 0;
 }
 
 /* Returns 1 if it gave the file this name, or 0 if the source has no such link. */
@@ -321,7 +346,7 @@ static YIELDS int link_to_earlier(struct mirror *mirror, struct step *step)
 static YIELDS int replace_with_copy(struct mirror *mirror, struct step *step)
 {
     int result =
-        clear_name(step) ?: make_copy(mirror, step) ?: mirror_attrs(&step->a.held, &step->b.held);
+        clear_name(step) ?: make_copy(mirror, step) ?: mirror_attrs(mirror, &step->a.held, &step->b.held);
     mirror->bytes += step->b.held.entry.attr.used;
     if (result == 0)
         remember_links(mirror, step);
@@ -336,17 +361,16 @@ static YIELDS int repair_live(struct mirror *mirror, struct step *step)
     if (result == -EACCES)
         result = grant_owner(live, S_IRUSR | S_IWUSR) ?: open_held(&file, live, FS_READ | FS_WRITE);
     result = result ?: repair(mirror, &step->a.held, &file) ?: plain_close(&file);
-    return result ?: mirror_attrs(&step->a.held, live);
+    return result ?: mirror_attrs(mirror, &step->a.held, live);
 }
 
-/* Gives a vacant name to a file that cannot be restored, since the rollback takes its newer ones.
- */
-static YIELDS int put_back_unrestored(struct views *views, struct node *node, struct step *step)
+/* Gives a vacant name to a file that cannot be restored: the rollback takes its newer ones. */
+static YIELDS int put_back_unrestored(struct mirror *mirror, struct node *node, struct step *step)
 {
     struct side *b = &step->b;
     HELD(live);
     PLAIN(copy);
-    int result = locate(views, node, &live);
+    int result = locate(views_of(mirror->views), node, &live);
     if (result < 0 || !S_ISREG(live.entry.attr.mode))
         return is_missing(result) ? 0 : result;
     result = link_to(&live.entry.handle, step);
@@ -354,11 +378,11 @@ static YIELDS int put_back_unrestored(struct views *views, struct node *node, st
         return MIN(result, 0);
 
     uint64_t size = live.entry.attr.size;
-    result = plain_create(&copy, b->fs, b->dir, step->name) ?: plain_resize(&copy, size);
-    result = result ?: copy_data(&live, &copy, size, false);
+    result = plain_create(&copy, b->fs, b->dir, step->name) ?: shut_others_out(&copy.held);
+    result = result ?: plain_resize(&copy, size) ?: copy_data(&live, &copy, size, false);
     b->held = copy.held;
     copy.held.fs = NULL;
-    result = (plain_close(&copy) ?: result) ?: mirror_attrs(&live, &b->held);
+    result = (plain_close(&copy) ?: result) ?: mirror_attrs(mirror, &live, &b->held);
     if (result < 0)
         clear_name(step); /* or the next attempt would take the part for the whole */
     return result;
@@ -384,7 +408,7 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     result = node_check(views, node, &why);
     if (result == -EIO && claim_check(&views->history->store->claim, true) == 0) {
         job_found(job, '!', step->path, why);
-        return (lives && !step->b.held.fs ? put_back_unrestored(views, node, step) : 0) ?: 1;
+        return (lives && !step->b.held.fs ? put_back_unrestored(mirror, node, step) : 0) ?: 1;
     }
     if (result < 0 || !lives || !S_ISREG(node->facts.attr.mode))
         return result;
@@ -402,15 +426,43 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     return result ?: 1;
 }
 
+/* Lets us in, and nobody whom the original kept from what is about to come back. */
+static YIELDS int prepare_dir(struct mirror *mirror, struct step *step)
+{
+    struct held *dir = &step->b.held;
+    const struct fs_attr *has = &dir->entry.attr;
+    uint32_t kept = true_mode(mirror->views, &step->a.held) | ~(S_IRWXG | S_IRWXO);
+    return set_mode(dir, (has->mode & kept) | (has->uid ? S_IRWXU : 0));
+}
+
+/* Returns 1, with a finding, if the directory needs a live one that another client has removed. */
+static YIELDS int is_lost_dir(struct mirror *mirror, struct step *step)
+{
+    struct views *views = views_of(mirror->views);
+    struct node *node;
+    struct trace trace;
+    int result = trace_of(mirror, &step->a.held, &node, &trace);
+    if (result < 0 || node->full || !trace.live ||
+        (step->b.held.fs && key_in_view(views, node, &step->b.held.entry.attr) == node->facts.key))
+        return result;
+    result = locate_dir(views, node, true);
+    if (!is_missing(result))
+        return result;
+    job_found(mirror->walk.job, '!', step->path, WAS_REMOVED);
+    return 1;
+}
+
 static YIELDS int enter(struct walk *walk, struct step *step)
 {
     struct mirror *mirror = container_of(walk, struct mirror, walk);
     if (!step->a.held.fs)
         return clear_name(step);
     if (side_is(&step->a, S_IFDIR)) {
+        int lost = mirror->restores ? is_lost_dir(mirror, step) : 0;
+        if (lost)
+            return MIN(lost, 0);
         if (side_is(&step->b, S_IFDIR))
-            return (step->b.held.entry.attr.uid ? grant_owner(&step->b.held, S_IRWXU) : 0)
-                       ?: WALK_INTO;
+            return prepare_dir(mirror, step) ?: WALK_INTO;
         return clear_name(step) ?: make_copy(mirror, step) ?: WALK_INTO;
     }
     int result = link_to_earlier(mirror, step) ?: mirror->restores ? restore(mirror, step) : 0;
@@ -419,7 +471,7 @@ static YIELDS int enter(struct walk *walk, struct step *step)
 
 static YIELDS int leave(struct walk *walk, struct step *step)
 {
-    return mirror_attrs(&step->a.held, &step->b.held);
+    return mirror_attrs(container_of(walk, struct mirror, walk), &step->a.held, &step->b.held);
 }
 
 static void free_copied(struct hash_link *link)

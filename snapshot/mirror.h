@@ -18,11 +18,13 @@ struct mirror {
 /* When it restores, a file that is not as it was is a finding, and stays as it is. */
 YIELDS int mirror_trees(struct mirror *mirror, const struct held *from, const struct held *to);
 
-/* Of one object. Changes only what differs. */
-YIELDS int mirror_attrs(const struct held *from, struct held *to);
+/* Of one object. Changes only what differs. Without `mirror`, its ACL stays. */
+YIELDS int mirror_attrs(struct mirror *mirror, const struct held *from, struct held *to);
 
 /* Returns 1 if the two regular files, which are equally long, differ. */
 YIELDS int contents_differ(const struct held *one, const struct held *another);
 /* Returns 1 if their targets or extended attributes do. */
 YIELDS int details_differ(const struct held *one, const struct held *another);
+/* With the bits that a snapshot withholds because of an ACL. `views` may be NULL. */
+uint32_t true_mode(struct fs *views, const struct held *held);
 bool same_time(struct timespec one, struct timespec another);

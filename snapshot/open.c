@@ -9,13 +9,19 @@ void snapshot_prepare(void)
     claim_prepare();
 }
 
+static uint64_t rollback_among(const struct names *stored)
+{
+    uint64_t id = 0;
+    for (size_t i = 0; i < stored->count && !id; i++)
+        hex_parse(stored->items[i].text, ROLLBACK_PREFIX, &id, 1);
+    return id;
+}
+
 int find_rollback(struct live *live, uint64_t *id)
 {
     NAMES(names);
     int result = folder_list(&live->store.home, &names);
-    *id = 0;
-    for (size_t i = 0; i < names.count && !*id; i++)
-        hex_parse(names.items[i].text, ROLLBACK_PREFIX, id, 1);
+    *id = rollback_among(&names);
     return result;
 }
 
@@ -59,6 +65,12 @@ static YIELDS int become_writer(struct live *live, struct error *error)
     return 0;
 }
 
+static YIELDS void remove_if_empty(struct folder *parent, const char *name)
+{
+    if (folder_is_open(parent))
+        CALL(parent->held.fs, rmdir, &keeper, &parent->held.entry.handle, name);
+}
+
 static YIELDS int open_home(struct live *live, bool make, struct error *error)
 {
     struct snapshot_store *store = &live->store;
@@ -67,7 +79,12 @@ static YIELDS int open_home(struct live *live, bool make, struct error *error)
         return error_set(error, result, "cannot make .pvnfs: " NEEDS_ACCESS);
     if (result < 0)
         return error_set(error, result, "cannot open .pvnfs: %s", strerror(-result));
-    return 0;
+    result = make ? rights_shed_store(&store->home, error) : 0;
+    if (result < 0) {
+        folder_close(&store->home);
+        remove_if_empty(&store->root, STORE_NAME);
+    }
+    return result;
 }
 
 /* Also finishes what the last writer left. */
@@ -92,13 +109,9 @@ static YIELDS int take_right(struct live *live, bool make, bool force, struct er
     if (result < 0 && !live->clone)
         claim_release(&store->claim, !store->claim.inherited);
     live->refusing &= result < 0;
+    if (live->logs)
+        claim_note_log(&store->claim, true);
     return result;
-}
-
-static YIELDS void remove_if_empty(struct folder *parent, const char *name)
-{
-    if (folder_is_open(parent))
-        CALL(parent->held.fs, rmdir, &keeper, &parent->held.entry.handle, name);
 }
 
 /* The journal goes last: while it is there, the next writer comes to finish this. */
@@ -120,7 +133,7 @@ static YIELDS int dissolve(struct live *live)
     remove_if_empty(home, "full");
     result = folder_remove(home, RESERVE_NAME) ?: folder_remove(home, CLOCK_NAME);
     if (result == 0 && !live->clone)
-        result = claim_forget_deposed(&live->store.claim);
+        result = claim_forget_hosts(&live->store.claim);
     return result ?: journal_remove(&history->journal);
 }
 
@@ -187,12 +200,10 @@ static YIELDS int resume_rollback(struct live *live, uint64_t id, struct error *
 static YIELDS int start_writing(struct live *live, const struct snapshot_options *options,
                                 const struct names *stored, struct error *error)
 {
-    uint64_t id, rollback = 0;
+    uint64_t id, rollback = rollback_among(stored);
     bool has_journal = false;
-    for (size_t i = 0; i < stored->count; i++) {
+    for (size_t i = 0; i < stored->count; i++)
         has_journal |= !!hex_parse(stored->items[i].text, live->history.journal.prefix, &id, 1);
-        hex_parse(stored->items[i].text, ROLLBACK_PREFIX, &rollback, 1);
-    }
     /* With full snapshots alone, any number of shares may write. */
     int result = take_right(live, false, options->take_over, error);
     if (result < 0)
@@ -311,6 +322,10 @@ static YIELDS int start(struct live *live, const struct snapshot_options *option
     live->views = views_new(&live->history);
     live_init(live, &(struct fs_ops){.destroy = destroy, .abandon = abandon});
 
+    if (live->readonly && live->serves && !options->snapshot && rollback_among(&stored))
+        return error_set(error, -EAGAIN,
+                         "a rollback has not finished; wait for it, run it again, or start the "
+                         "writable share to finish it");
     if (folder_is_open(&live->store.home))
         result = live->readonly ? journal_load(&live->history.journal, NULL, error)
                                 : start_writing(live, options, &stored, error);
@@ -359,4 +374,18 @@ int end_managing(struct live *live, int result)
     relax(live);
     coro_mutex_unlock(&live->managing);
     return result;
+}
+
+/* It looks before it takes the right, so that a mistyped name disturbs nobody, and again after. */
+int manage_named(struct fs *top, const char *name, struct job *job,
+                 int (*work)(struct fs *top, const struct snapshot_info *snapshot, struct job *job))
+{
+    struct live *live = live_within(top);
+    struct snapshot_info snapshot;
+    int result = catalog_expect(&live->history, name, &snapshot, &job->error);
+    if (result < 0)
+        return result;
+    result = begin_managing(live, false, &job->error);
+    result = result ?: catalog_expect(&live->history, name, &snapshot, &job->error);
+    return end_managing(live, result ?: work(top, &snapshot, job));
 }

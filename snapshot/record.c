@@ -110,12 +110,12 @@ static void put_blob(struct xdr_out *out, struct blob blob)
 void record_object(struct records *records, uint64_t delta, const struct facts *facts)
 {
     const struct fs_attr *attr = &facts->attr;
-    const uint32_t words[] = {facts->flags, attr->mode,       attr->nlink,     attr->uid,
-                              attr->gid,    attr->rdev_major, attr->rdev_minor};
+    const uint32_t words[] = {facts->flags, attr->mode,       attr->nlink,      attr->uid,
+                              attr->gid,    attr->rdev_major, attr->rdev_minor, facts->withheld};
     const uint64_t hypers[] = {attr->change,   attr->size,   attr->used,   facts->home,
                                facts->settled, facts->limit, facts->parent};
     struct xdr_out out = begin_about(records, RECORD_OBJECT, delta, facts->key,
-                                     facts->target.size + facts->xattrs.size);
+                                     facts->target.size + facts->xattrs.size + facts->acl.size);
     for (size_t i = 0; i < ARRAY_LEN(words); i++)
         xdr_put_u32(&out, words[i]);
     for (size_t i = 0; i < ARRAY_LEN(hypers); i++)
@@ -125,6 +125,7 @@ void record_object(struct records *records, uint64_t delta, const struct facts *
     put_time(&out, attr->ctime);
     put_blob(&out, facts->target);
     put_blob(&out, facts->xattrs);
+    put_blob(&out, facts->acl);
     end(records, out);
 }
 
@@ -244,7 +245,7 @@ static bool apply_settings(struct state *state, struct xdr_in *in)
     struct settings settings = {.flags = xdr_get_u32(in)};
     settings.phase = xdr_get_u32(in);
     settings.base = xdr_get_u64(in);
-    if (in->failed || (settings.flags & ~SETTING_FLAGS) || settings.phase > CLONE_DELETED)
+    if (in->failed || (settings.flags & ~SETTING_FLAGS) || settings.phase > CLONE_CLOSING)
         return false;
     state->settings = settings;
     return true;
@@ -284,8 +285,8 @@ static struct object *apply_object(struct delta *delta, uint64_t key, struct xdr
 {
     struct facts facts = {.key = key};
     struct fs_attr *attr = &facts.attr;
-    uint32_t *const words[] = {&facts.flags, &attr->mode,       &attr->nlink,     &attr->uid,
-                               &attr->gid,   &attr->rdev_major, &attr->rdev_minor};
+    uint32_t *const words[] = {&facts.flags, &attr->mode,       &attr->nlink,      &attr->uid,
+                               &attr->gid,   &attr->rdev_major, &attr->rdev_minor, &facts.withheld};
     uint64_t *const hypers[] = {&attr->change,  &attr->size,  &attr->used,  &facts.home,
                                 &facts.settled, &facts.limit, &facts.parent};
     for (size_t i = 0; i < ARRAY_LEN(words); i++)
@@ -297,9 +298,10 @@ static struct object *apply_object(struct delta *delta, uint64_t key, struct xdr
     attr->ctime = get_time(in);
     facts.target = get_blob(in, FS_TARGET_MAX);
     facts.xattrs = get_blob(in, XATTRS_MAX);
+    facts.acl = get_blob(in, FS_ACL_MAX);
 
-    if (in->failed || (facts.flags & ~OBJECT_FLAGS) || !is_type(attr->mode) ||
-        attr->size > FS_OFFSET_MAX || facts.limit > FS_OFFSET_MAX)
+    if (in->failed || (facts.flags & ~OBJECT_FLAGS) || (facts.withheld & ~ACCESSPERMS) ||
+        !is_type(attr->mode) || attr->size > FS_OFFSET_MAX || facts.limit > FS_OFFSET_MAX)
         return NULL;
     return delta_set_object(delta, &facts);
 }

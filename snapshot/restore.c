@@ -6,69 +6,80 @@
 #define PARTIAL_NAME "partial" /* a full snapshot that is being made or removed */
 
 /* The marker makes the next share that starts come here again, before it serves anybody. */
+static YIELDS int mark_rollback(struct live *live, const char *marker, uint64_t id)
+{
+    struct folder *home = &live->store.home;
+    uint64_t earlier;
+    int result = find_rollback(live, &earlier);
+    if (result < 0)
+        return result;
+    live->half_restored = true;
+    if (earlier)
+        return earlier == id ? 0
+                             : folder_rename(home, hex_name(ROLLBACK_PREFIX, earlier).text, marker);
+    result = folder_put(home, marker, "", 0);
+    if (result < 0 && (folder_remove(home, marker) ?: folder_sync(home)) == 0)
+        live->half_restored = false;
+    return result;
+}
+
 int roll_back(struct live *live, const struct snapshot_info *snapshot, struct job *job)
 {
     struct folder *home = &live->store.home;
     struct hex_name marker = hex_name(ROLLBACK_PREFIX, snapshot->id);
     struct mirror mirror = {{job}, live->views, .restores = true};
-    uint64_t earlier;
     HELD(from);
     HELD(to);
 
-    gate_close(live);
     live->restoring = true;
-    int result = find_rollback(live, &earlier);
-    if (result == 0 && earlier != snapshot->id)
-        result = earlier ? folder_rename(home, hex_name(ROLLBACK_PREFIX, earlier).text, marker.text)
-                         : folder_put(home, marker.text, "", 0);
-    result = result ?: open_view(live, snapshot, &from) ?: held_root(&to, &live->layer.fs);
+    gate_close(live);
+    int result = open_view(live, snapshot, &from) ?: held_root(&to, &live->layer.fs);
+    result = result ?: mark_rollback(live, marker.text, snapshot->id);
     result = result ?: mirror_trees(&mirror, &from, &to);
     result = result ?: folder_remove(home, marker.text) ?: folder_sync(home);
+    live->half_restored &= result < 0;
     live->restoring = false;
     gate_open(live);
     return result;
 }
 
-static YIELDS int roll_back_named(struct live *live, const char *name, struct job *job)
+static YIELDS int roll_back_unmounted(struct live *live, const struct snapshot_info *snapshot,
+                                      struct job *job)
 {
-    struct snapshot_info snapshot;
-    int result = catalog_expect(&live->history, name, &snapshot, &job->error);
-    if (result < 0)
-        return result;
     if (job->is_mounted && job->is_mounted(job))
         return error_set(&job->error, -EBUSY, SNAPSHOT_MOUNTED);
     if (!live->clone && presence_of_others(&live->presence))
         return error_set(&job->error, -EBUSY,
                          "another share on this host is writing to the source; stop it first");
-    /* A share that crashed here may have left a write-back log, which a command cannot drain. */
-    if (!live->serves && (result = claim_depose_host(&live->store.claim)) < 0)
+    /* A share that crashed may have left a write-back log, which a command cannot drain. */
+    int result = live->serves ? 0 : claim_depose_logs(&live->store.claim);
+    if (result < 0)
         return explain(job, result, "cannot write in .pvnfs");
-    result = roll_back(live, &snapshot, job);
-    if (result == 0)
-        return 0;
-    /* Whatever is written from now on must not be rolled back by surprise at the next start. */
-    struct folder *home = &live->store.home;
-    if (live->store.claim.lost ||
-        folder_remove(home, hex_name(ROLLBACK_PREFIX, snapshot.id).text) < 0 ||
-        folder_sync(home) < 0)
-        live->refusing = true;
-    return explain(job, result, "the rollback stopped part of the way, and can be run again");
+    result = roll_back(live, snapshot, job);
+    if (!live->half_restored)
+        return explain(job, result, "cannot start the rollback");
+    explain(job, result,
+            "the rollback stopped part of the way, and the files are not served until it is run "
+            "again or the share restarts");
+    if (live->serves)
+        log_error("%s: %s", live->who, job->error.text);
+    return result;
+}
+
+static YIELDS int hold_and_roll_back(struct fs *top, const struct snapshot_info *snapshot,
+                                     struct job *job)
+{
+    int result = fs_hold(top);
+    if (result < 0)
+        return explain(job, result, "cannot make pending writes stable");
+    result = roll_back_unmounted(live_within(top), snapshot, job);
+    fs_release(top);
+    return result;
 }
 
 int snapshot_rollback(struct fs *top, const char *name, struct job *job)
 {
-    struct live *live = live_within(top);
-    struct snapshot_info snapshot;
-    int result = catalog_expect(&live->history, name, &snapshot, &job->error);
-    if (result < 0)
-        return result;
-    result = begin_managing(live, false, &job->error);
-    result = result ?: explain(job, fs_hold(top), "cannot make pending writes stable");
-    if (result == 0) {
-        result = roll_back_named(live, name, job);
-        fs_release(top);
-    }
-    return end_managing(live, result);
+    return manage_named(top, name, job, hold_and_roll_back);
 }
 
 int remove_partial(struct live *live)
@@ -141,8 +152,8 @@ int make_full(struct live *live, struct fs *top, const char *name, struct job *j
     memcpy(info.name, name, strlen(name));
     int result = probe_store(&live->store, &settings, &job->error);
     return result
-               ?: live->shared ? copy_live(live, top, &info, job)
-                               : copy_instant(live, top, &info, job);
+               ?: live->shared || job->shared ? copy_live(live, top, &info, job)
+                                              : copy_instant(live, top, &info, job);
 }
 
 int delete_full(struct live *live, const struct snapshot_info *snapshot, struct error *error)

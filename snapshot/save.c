@@ -83,7 +83,8 @@ static YIELDS int save_first(struct edit *edit, const struct fs_handle *handle, 
     facts = (struct facts){key, .attr = *attr, .home = edit->delta->label.id};
     if (!S_ISDIR(attr->mode) && (!S_ISREG(attr->mode) || !attr->size))
         facts.flags = OBJECT_WHOLE;
-    int result = facts_read(&facts, history->tree, handle);
+    int result =
+        facts_read(&facts, history->tree, handle) ?: rights_read(&facts, history->tree, handle);
     if (result == 0 && !delta_ignores(edit->delta, key))
         edit_facts(edit, &facts);
     return result;

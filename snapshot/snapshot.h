@@ -50,6 +50,7 @@ struct job {
     void (*found)(struct job *job, char kind, const char *path, const char *detail);
     /* If set, a rollback asks this once its turn has come. */
     bool (*is_mounted)(struct job *job);
+    bool shared; /* as the option, for this job alone */
     uint64_t visited, findings;
 };
 

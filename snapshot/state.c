@@ -19,7 +19,18 @@ void facts_free(struct facts *facts)
 {
     free(facts->target.bytes);
     free(facts->xattrs.bytes);
-    facts->target = facts->xattrs = (struct blob){0};
+    free(facts->acl.bytes);
+    facts->target = facts->xattrs = facts->acl = (struct blob){0};
+}
+
+void facts_copy(struct facts *to, const struct facts *from)
+{
+    struct facts copy = *from;
+    copy.target = blob_copy(from->target.bytes, from->target.size);
+    copy.xattrs = blob_copy(from->xattrs.bytes, from->xattrs.size);
+    copy.acl = blob_copy(from->acl.bytes, from->acl.size);
+    facts_free(to);
+    *to = copy;
 }
 
 struct delta *state_delta(const struct state *state, uint64_t id)
@@ -131,11 +142,7 @@ struct object *delta_set_object(struct delta *delta, const struct facts *facts)
         list_init(&object->entries);
         hash_insert(&delta->objects, &object->link, key_hash(facts->key));
     }
-    struct facts old = object->facts;
-    object->facts = *facts;
-    object->facts.target = blob_copy(facts->target.bytes, facts->target.size);
-    object->facts.xattrs = blob_copy(facts->xattrs.bytes, facts->xattrs.size);
-    facts_free(&old);
+    facts_copy(&object->facts, facts);
     return object;
 }
 

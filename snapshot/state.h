@@ -39,9 +39,10 @@ struct facts {
     uint64_t home; /* with the key, names the data file */
     /* In a snapshot: the ctime that the writer left the live file with; 0 while it may change. */
     uint64_t settled;
-    uint64_t limit;  /* in a clone: the base shows through only below this offset */
-    uint64_t parent; /* in a clone: of a directory */
-    struct blob target, xattrs;
+    uint64_t limit;    /* in a clone: the base shows through only below this offset */
+    uint64_t parent;   /* in a clone: of a directory */
+    uint32_t withheld; /* from attr.mode, because of the ACL */
+    struct blob target, xattrs, acl;
 };
 
 struct object {
@@ -105,6 +106,7 @@ enum clone_phase {
     CLONE_PENDING, /* its origin may not know of it yet */
     CLONE_FLAT,    /* copied in full, and being moved into place */
     CLONE_DELETED,
+    CLONE_CLOSING, /* whole, but about to be deleted: takes no new clone */
 };
 
 struct settings {
@@ -126,6 +128,7 @@ struct state {
 uint64_t time_ns(struct timespec time);
 struct blob blob_copy(const void *bytes, size_t size);
 void facts_free(struct facts *facts);
+void facts_copy(struct facts *to, const struct facts *from);
 
 struct delta *state_delta(const struct state *state, uint64_t id);
 struct delta *state_delta_named(const struct state *state, const char *name);

@@ -45,15 +45,33 @@ struct node *node_of(struct fs *views, const struct fs_handle *handle)
     return node_find(views_of(views), fields.snapshot, fields.key);
 }
 
+struct sight sight_saved(const struct facts *facts)
+{
+    return (struct sight){facts->attr, facts->withheld, .lacks_acl = !facts->acl.size};
+}
+
+int sight_live(const struct held *live, struct sight *out)
+{
+    FACTS(facts);
+    facts.attr = live->entry.attr;
+    bool asks = (facts.attr.mode & (S_IRWXG | S_IRWXO)) && !(live->fs->features & FS_LACKS_MODES);
+    int result = asks ? rights_read(&facts, live->fs, &live->entry.handle) : 0;
+    *out = sight_saved(&facts);
+    out->lacks_acl &= asks;
+    return result;
+}
+
 struct node *node_get(struct views *views, struct node *parent, const char *name, uint64_t snapshot,
-                      uint64_t key, const struct fs_attr *attr)
+                      uint64_t key, const struct sight *seen)
 {
     struct node *node = node_find(views, snapshot, key);
     if (!node) {
         size_t size = strlen(name) + 1;
         node = must_calloc(1, sizeof(*node) + size);
-        *node =
-            (struct node){.snapshot = snapshot, .facts = {key, .attr = *attr}, .parent = parent};
+        *node = (struct node){.snapshot = snapshot,
+                              .facts = {key, .attr = seen->attr, .withheld = seen->withheld},
+                              .lacks_acl = seen->lacks_acl,
+                              .parent = parent};
         memcpy(node->name, name, size);
         /* Other inode numbers than the live files', so that no tool takes the two for one. */
         node->facts.attr.fsid = ~snapshot;
@@ -102,7 +120,7 @@ static struct node *enter_index(struct views *views)
     const struct fs_attr *root = &views->history->root.held.entry.attr;
     struct fs_attr attr = {.mode = S_IFDIR | 0555, .nlink = 1, .uid = root->uid, .gid = root->gid};
     attr.atime = attr.mtime = attr.ctime = root->ctime;
-    struct node *index = node_get(views, NULL, "", 0, 1, &attr);
+    struct node *index = node_get(views, NULL, "", 0, 1, &(struct sight){attr});
     index->has_details = true;
     return index;
 }
@@ -119,19 +137,21 @@ int views_root(struct fs *fs, const struct snapshot_info *snapshot, struct fs_en
     struct node probe = {.snapshot = snapshot->id, .full = snapshot->full};
     struct full_name name = full_name(snapshot);
     struct trace trace = {0};
+    struct sight seen;
     HELD(live);
 
     int result = snapshot->full ? folder_find(&history->full, name.text, &live)
                                 : held_root(&live, history->tree);
     uint64_t key = key_in_view(views, &probe, &live.entry.attr);
-    result = result ?: views_catch_up(views, &probe);
+    result = result ?: sight_live(&live, &seen) ?: views_catch_up(views, &probe);
     result = result ?: trace_object(views, &probe, key, NO_CHUNK, &trace);
     if (result < 0)
         return result;
 
+    if (trace.first)
+        seen = sight_saved(&trace.first->facts);
     struct node *index = enter_index(views);
-    struct node *node = node_get(views, index, name.text, snapshot->id, key,
-                                 trace.first ? &trace.first->facts.attr : &live.entry.attr);
+    struct node *node = node_get(views, index, name.text, snapshot->id, key, &seen);
     node_put(views, index);
     node->full = snapshot->full;
     node->too_new = trace.first ? trace.first_too_new
@@ -154,14 +174,18 @@ static int getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     return 0;
 }
 
-static YIELDS int read_details(struct views *views, struct node *node, struct facts *out)
+typedef int facts_reader(struct facts *facts, struct fs *fs, const struct fs_handle *handle);
+
+static YIELDS int try_reading(struct views *views, struct node *node, facts_reader *reader,
+                              struct facts *out)
 {
     struct trace trace;
     int result = trace_object(views, node, node->facts.key, NO_CHUNK, &trace), found = -EIO;
     if (result == 0 && !trace.first) {
         HELD(live);
         out->attr = node->facts.attr;
-        found = locate(views, node, &live) ?: facts_read(out, live.fs, &live.entry.handle);
+        out->attr.mode |= node->facts.withheld;
+        found = locate(views, node, &live) ?: reader(out, live.fs, &live.entry.handle);
         result = views_catch_up(views, node);
         result = result ?: trace_object(views, node, node->facts.key, NO_CHUNK, &trace);
     }
@@ -172,22 +196,36 @@ static YIELDS int read_details(struct views *views, struct node *node, struct fa
     return trace.first ? 0 : trace.live ? found : -EIO;
 }
 
+static YIELDS int read_facts(struct views *views, struct node *node, facts_reader *reader,
+                             struct facts *out)
+{
+    struct attempts attempts = {0};
+    int result;
+    do
+        result = try_reading(views, node, reader, out);
+    while (try_again(views, &attempts, result));
+    return result;
+}
+
+int node_rights(struct views *views, struct node *node, struct facts *out)
+{
+    out->attr = node->facts.attr;
+    out->withheld = node->facts.withheld;
+    return node->lacks_acl ? 0 : read_facts(views, node, rights_read, out);
+}
+
 int node_details(struct views *views, struct node *node)
 {
     bool has_none = !S_ISLNK(node->facts.attr.mode) && !(views->fs.features & FS_HAS_XATTRS);
     if (node->has_details || has_none)
         return 0;
     FACTS(facts);
-    struct attempts attempts = {0};
-    int result;
-    do
-        result = read_details(views, node, &facts);
-    while (try_again(views, &attempts, result));
+    int result = read_facts(views, node, facts_read, &facts);
     if (result == 0 && !node->has_details) {
         node->facts.target = facts.target;
         node->facts.xattrs = facts.xattrs;
         node->has_details = true;
-        facts = (struct facts){0};
+        facts.target = facts.xattrs = (struct blob){0};
     }
     return result;
 }

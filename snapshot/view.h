@@ -8,8 +8,10 @@
  */
 #pragma once
 
-#include "snapshot/facts.h"
 #include "snapshot/history.h"
+#include "snapshot/rights.h"
+
+#define WAS_REMOVED "was removed or moved behind pvnfs's back"
 
 struct fs *views_new(struct history *history);
 
@@ -23,12 +25,19 @@ struct node {
     uint64_t references;
     struct facts facts;
     bool has_details; /* the target and extended attributes */
+    bool lacks_acl;   /* is known to; facts.acl is never set */
     bool full;
     bool too_new;        /* its ctime says that it was changed behind the writer's back */
     struct held *live;   /* of a directory, once found */
     struct names *names; /* of a directory, sorted, once a spelling has been checked */
     struct node *parent; /* where it was first seen */
     char name[];
+};
+
+struct sight {
+    struct fs_attr attr;
+    uint32_t withheld;
+    bool lacks_acl;
 };
 
 struct views {
@@ -48,6 +57,11 @@ struct node *node_of(struct fs *views, const struct fs_handle *handle);
 struct fs_handle node_handle(const struct node *node);
 void node_put(struct views *views, struct node *node);
 YIELDS int node_details(struct views *views, struct node *node);
+/* Gives the rights that it had, as rights_read. */
+YIELDS int node_rights(struct views *views, struct node *node, struct facts *out);
+/* What a new node needs of a live object. The journal must be read afterwards. */
+YIELDS int sight_live(const struct held *live, struct sight *out);
+struct sight sight_saved(const struct facts *facts);
 
 /* --- trace.c --- */
 
@@ -98,7 +112,7 @@ OP(readdir) view_readdir;
 /* -ENOENT unless the directory has the name in just this spelling. */
 YIELDS int node_spelled(struct views *views, struct node *dir, const char *name);
 struct node *node_get(struct views *views, struct node *parent, const char *name, uint64_t snapshot,
-                      uint64_t key, const struct fs_attr *attr);
+                      uint64_t key, const struct sight *seen);
 int node_give(const struct node *node, struct fs_entry *out);
 /* Checks the caller, unless the source takes all callers for one. */
 const struct fs_cred *view_caller(struct views *views, const struct fs_cred *cred);

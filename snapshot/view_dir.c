@@ -28,6 +28,12 @@ static bool is_hidden(const struct node *dir, const char *name)
     return is_orphan_name(name) || (!dir->parent->snapshot && is_store_name(name));
 }
 
+static bool is_nas_own(const struct views *views, const struct node *dir, const char *name,
+                       uint32_t mode)
+{
+    return is_nas_dir(&views->fs, name, mode, !dir->parent->snapshot);
+}
+
 /* Returns 1 and the key if a delta has the name, 0 if the live directory decides, or an error. */
 static int saved_name(struct views *views, const struct node *dir, const char *name, uint64_t *key)
 {
@@ -70,14 +76,30 @@ static YIELDS int live_name(struct views *views, struct node *dir, const char *n
     return result ?: discount_pin(views, dir, &out->entry.attr);
 }
 
+/* A node that is known has its rights already, and is held meanwhile so that it stays known. */
+static YIELDS int sight_unless_known(struct views *views, const struct node *dir,
+                                     const struct held *live, struct held *known, struct sight *out)
+{
+    struct node *node = node_find(views, dir->snapshot, key_in_view(views, dir, &live->entry.attr));
+    if (!node)
+        return sight_live(live, out);
+    node->references++;
+    known->fs = &views->fs;
+    *out = (struct sight){live->entry.attr};
+    return node_give(node, &known->entry);
+}
+
 static YIELDS int look_up(struct views *views, struct node *dir, const char *name, bool again,
                           struct fs_entry *out)
 {
     HELD(live);
+    HELD(known);
+    struct sight seen = {0};
     uint64_t key = 0;
     int saved = saved_name(views, dir, name, &key);
     if (saved == 0) {
-        int found = live_name(views, dir, name, again, &live);
+        int found = live_name(views, dir, name, again, &live)
+                        ?: sight_unless_known(views, dir, &live, &known, &seen);
         saved = views_catch_up(views, dir) ?: saved_name(views, dir, name, &key);
         if (saved == 0 && found < 0)
             return found;
@@ -90,11 +112,14 @@ static YIELDS int look_up(struct views *views, struct node *dir, const char *nam
     if (!trace.first && (trace.born || saved))
         return trace.born ? -ENOENT : -EIO;
 
-    const struct fs_attr *attr = trace.first ? &trace.first->facts.attr : &live.entry.attr;
-    struct node *node = node_get(views, dir, name, dir->snapshot, key, attr);
+    if (trace.first)
+        seen = sight_saved(&trace.first->facts);
+    if (is_nas_own(views, dir, name, seen.attr.mode))
+        return -ENOENT;
+    struct node *node = node_get(views, dir, name, dir->snapshot, key, &seen);
     if (node->references == 1)
-        node->too_new =
-            trace.first ? trace.first_too_new : changed_at(views->history, attr) > trace.limit;
+        node->too_new = trace.first ? trace.first_too_new
+                                    : changed_at(views->history, &seen.attr) > trace.limit;
     if (!saved && !node->live && S_ISDIR(live.entry.attr.mode)) {
         node->live = must_calloc(1, sizeof(*node->live));
         *node->live = live;
@@ -146,6 +171,7 @@ static void combine(struct views *views, const struct node *dir, const struct na
         if (object) {
             list_for_each (struct entry, entry, &object->entries, sibling) {
                 if (entry->type && !is_hidden(dir, entry->name) &&
+                    !is_nas_own(views, dir, entry->name, entry->type) &&
                     !overridden(first, delta, key, entry->name))
                     names_add(out, entry->name, entry->key, entry->type);
             }
@@ -156,7 +182,8 @@ static void combine(struct views *views, const struct node *dir, const struct na
     for (size_t i = 0; i < live->count && dir->live; i++) {
         const struct name *name = &live->items[i];
         struct fs_attr where = {.fsid = dir->live->entry.attr.fsid, .fileid = name->fileid};
-        if (!is_hidden(dir, name->text) && !overridden(first, NULL, key, name->text))
+        if (!is_hidden(dir, name->text) && !is_nas_own(views, dir, name->text, name->type) &&
+            !overridden(first, NULL, key, name->text))
             names_add(out, name->text, key_in_view(views, dir, &where), name->type);
     }
 }

@@ -285,7 +285,7 @@ static YIELDS int check_once(struct views *views, struct node *node, const char 
         if (trace_next_chunk(views, node, chunk, false) != chunk)
             return -EIO;
     }
-    *why = "was removed or moved behind pvnfs's back";
+    *why = WAS_REMOVED;
     if (trace.live && found < 0)
         return found;
     *why = CHANGED;

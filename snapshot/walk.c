@@ -87,13 +87,24 @@ static YIELDS int enter(struct walk *walk, struct frame *frame)
     return result == 0 ? WALK_INTO : forgive(walk, result);
 }
 
+static bool passes_over(const struct walk *walk, const struct frame *frame, const struct side *side)
+{
+    return !walk->enters_nas_dirs && side->held.fs &&
+           is_nas_dir(side->fs, frame->step.name, side->held.entry.attr.mode,
+                      walk->skips_ours && !frame->up->up);
+}
+
 static YIELDS int enter_child(struct walk *walk, struct frame *frame)
 {
     const struct frame *up = frame->up;
     struct step *step = &frame->step;
     int result = find_side(&step->a, &up->step.a, step->name, names_find(&up->a, step->name));
     result = result ?: find_side(&step->b, &up->step.b, step->name, names_find(&up->b, step->name));
-    return result < 0 ? forgive(walk, result) : enter(walk, frame);
+    if (result < 0)
+        return forgive(walk, result);
+    return passes_over(walk, frame, &step->a) || passes_over(walk, frame, &step->b)
+               ? 0
+               : enter(walk, frame);
 }
 
 int walk_trees(struct walk *walk, const struct held *a, const struct held *b)
@@ -131,28 +142,45 @@ int grant_owner(struct held *held, uint32_t bits)
     return CALL(held->fs, setattr, &keeper, &held->entry.handle, NULL, &change, attr);
 }
 
+static YIELDS int remove_name(const struct step *step)
+{
+    struct fs *fs = step->a.fs;
+    int (*call)(struct fs *, const struct fs_cred *, const struct fs_handle *, const char *) =
+        side_is(&step->a, S_IFDIR) ? fs->ops->rmdir : fs->ops->unlink;
+    int result = call(fs, &keeper, step->a.dir, step->name);
+    /* Without modes, it is the directory's ACL that can bar the owner. */
+    if (result == -EACCES && (fs->features & FS_LACKS_MODES) &&
+        fs_set_acl(fs, &keeper, step->a.dir, NULL, 0) == 0)
+        result = call(fs, &keeper, step->a.dir, step->name);
+    return result;
+}
+
 static YIELDS int remove_file(struct walk *walk, struct step *step)
 {
-    if (side_is(&step->a, S_IFDIR))
-        return grant_owner(&step->a.held, S_IRWXU) ?: WALK_INTO;
-    return CALL(step->a.fs, unlink, &keeper, step->a.dir, step->name);
+    return side_is(&step->a, S_IFDIR) ? grant_owner(&step->a.held, S_IRWXU) ?: WALK_INTO
+                                      : remove_name(step);
 }
 
 static YIELDS int remove_dir(struct walk *walk, struct step *step)
 {
-    return step->name ? CALL(step->a.fs, rmdir, &keeper, step->a.dir, step->name) : 0;
+    return step->name ? remove_name(step) : 0;
 }
 
 int remove_tree(struct fs *fs, const struct fs_handle *dir, const char *name)
 {
+    struct walk walk = {.enter = remove_file, .leave = remove_dir};
     HELD(top);
     int result = held_lookup(&top, fs, dir, name);
     if (result < 0)
         return result == -ENOENT ? 0 : result;
     if (!S_ISDIR(top.entry.attr.mode))
         return CALL(fs, unlink, &keeper, dir, name);
-    result = walk_trees(&(struct walk){.enter = remove_file, .leave = remove_dir}, &top, NULL);
-    return result ?: CALL(fs, rmdir, &keeper, dir, name);
+    result = walk_trees(&walk, &top, NULL) ?: CALL(fs, rmdir, &keeper, dir, name);
+    if (result != -ENOTEMPTY)
+        return result;
+    /* A NAS's own directory keeps no other from going, so that one only had such a name. */
+    walk.enters_nas_dirs = true;
+    return walk_trees(&walk, &top, NULL) ?: CALL(fs, rmdir, &keeper, dir, name);
 }
 
 void job_found(struct job *job, char kind, const char *path, const char *detail)

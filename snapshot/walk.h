@@ -27,6 +27,7 @@ struct walk {
     YIELDS int (*enter)(struct walk *walk, struct step *step);
     /* After all that lies within. May be NULL. */
     YIELDS int (*leave)(struct walk *walk, struct step *step);
+    bool enters_nas_dirs; /* see is_nas_dir */
 };
 
 static inline bool side_is(const struct side *side, uint32_t type)

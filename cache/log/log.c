@@ -448,7 +448,7 @@ static YIELDS void leave_queue(struct log *log)
     }
 }
 
-void log_close(struct log *log)
+bool log_close(struct log *log)
 {
     bool drained = list_empty(&log->queue) && !log->replaying;
 
@@ -477,4 +477,5 @@ void log_close(struct log *log)
     hash_clear(&log->overlay, NULL);
     store_log_close(log->store, log->claim);
     free(log);
+    return drained;
 }

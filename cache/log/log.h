@@ -5,8 +5,8 @@
 
 /* Sets cache->log, and replays what an earlier run left. Close it even after a failure. */
 YIELDS int log_open(struct cache *cache, const struct cache_source *source, struct error *error);
-/* What the source has not taken stays in the store. */
-YIELDS void log_close(struct log *log);
+/* What the source has not taken stays in the store. Returns whether it has taken all. */
+YIELDS bool log_close(struct log *log);
 void log_abandon(struct log *log);
 
 bool log_accepts(const struct log *log);

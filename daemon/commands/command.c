@@ -97,7 +97,7 @@ void command_progress(struct command *command, const char *format, ...)
     AUTO_FREE char *line = control_encode(message);
     json_decref(message);
     if (send(command->socket, line, strlen(line), MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
-        errno == EPIPE)
+        errno == EPIPE && !command->outlasts_client)
         command->cancelled = true;
 }
 

@@ -12,10 +12,11 @@
 struct command {
     struct daemon *daemon;
     const json_t *request;
-    json_t *reply;      /* an object for the handler to fill */
-    struct error error; /* sent instead, if the handler returns a negative errno */
-    bool wrong_usage;   /* that error lies in what the user typed */
-    int descriptor;     /* came with the request, or -1; closed unless the handler leaves -1 */
+    json_t *reply;        /* an object for the handler to fill */
+    struct error error;   /* sent instead, if the handler returns a negative errno */
+    bool wrong_usage;     /* that error lies in what the user typed */
+    bool outlasts_client; /* only the daemon's end cancels it */
+    int descriptor;       /* came with the request, or -1; closed unless the handler leaves -1 */
 
     /* These serve command_progress and command_cancelled. */
     int socket;

@@ -36,6 +36,8 @@ static YIELDS int change(struct command *command, struct share *share)
 
     if (!verb || !name)
         return -EINVAL;
+    job->shared = json_is_true(json_object_get(command->request, "shared"));
+    command->outlasts_client = !strcmp(verb, "rollback");
     if (!strcmp(verb, "create"))
         result = snapshot_create(share->fs, name,
                                  json_is_true(json_object_get(command->request, "full")), job);
@@ -43,8 +45,6 @@ static YIELDS int change(struct command *command, struct share *share)
         result = snapshot_delete(share->fs, name, job);
     else if (strcmp(verb, "rollback"))
         result = error_set(&job->error, -EINVAL, "the daemon does not know '%.100s'", verb);
-    else if (is_mounted(job))
-        result = error_set(&job->error, -EBUSY, SNAPSHOT_MOUNTED);
     else
         result = snapshot_rollback(share->fs, name, job);
     command->error = job->error;

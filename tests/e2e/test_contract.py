@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from harness.nfs_server import START_KERNEL_NFSD
 from harness.programs import BUILD, run
 
 CONTRACT = BUILD / "tests/contract/contract"
@@ -21,22 +22,6 @@ AS_ROOT = "open_checks_each_caller"
 BEHIND = "the_server_holds_plain_files"
 ORPHANS = "an_orphan_passes_between_users"
 LOCAL = "handles_hold_no_descriptors"
-
-# Runs in a guest.
-START_KERNEL_NFSD = """
-modprobe nfsd
-mkdir /tmp/export /run/rpcbind
-mount -t tmpfs none /tmp/export
-mount -t tmpfs none /var/lib/nfs
-mkdir /var/lib/nfs/v4recovery
-touch /var/lib/nfs/{etab,rmtab}
-mount -t nfsd none /proc/fs/nfsd
-rpcbind
-exportfs -i -o rw,sync,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/tmp/export
-rpc.mountd --port 2050
-rpc.nfsd --host 127.0.0.1 4
-echo Y >/proc/fs/nfsd/v4_end_grace
-"""
 
 
 def assert_passed(result, *tests: str):

@@ -368,7 +368,7 @@ def test_a_log_left_by_a_crash_is_not_replayed_over_a_rollback(lab):
     crash(daemon, fs)
     source.server.thaw()
 
-    Target(source).snapshot("create", "in-case")
+    assert "write-back log" in Target(source).refusal("create", "in-case")
     Target(source).snapshot("rollback", "s", "--yes")
     refused = lab.daemon(source, *options, ready=False)
     wait_until(lambda: "rolled back" in refused.log() or "replaying" in refused.log(), "its start")

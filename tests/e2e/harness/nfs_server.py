@@ -12,6 +12,22 @@ from .smb_server import SmbServer
 
 SOURCE_KINDS = ("nfs4.2", "nfs4.1", "nfs3", "local")
 
+# Runs in a guest.
+START_KERNEL_NFSD = """
+modprobe nfsd
+mkdir /tmp/export /run/rpcbind
+mount -t tmpfs none /tmp/export
+mount -t tmpfs none /var/lib/nfs
+mkdir /var/lib/nfs/v4recovery
+touch /var/lib/nfs/{etab,rmtab}
+mount -t nfsd none /proc/fs/nfsd
+rpcbind
+exportfs -i -o rw,sync,no_root_squash,no_subtree_check,fsid=0 127.0.0.1:/tmp/export
+rpc.mountd --port 2050
+rpc.nfsd --host 127.0.0.1 4
+echo Y >/proc/fs/nfsd/v4_end_grace
+"""
+
 
 class NfsServer:
     """Exports `directory` as /export. `options` are those of scripts/nfs-server."""

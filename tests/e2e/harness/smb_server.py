@@ -5,7 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from .programs import SCRIPTS, terminate
+from .programs import SCRIPTS, run, terminate
 
 
 class SmbServer:
@@ -27,6 +27,15 @@ class SmbServer:
         self.pid, self.port = int(found["SMB_PID"]), int(found["SMB_PORT"])
         self.credentials = Path(found["PVNFS_CREDENTIALS"])
         self.password = self.credentials.read_text().split("password=")[1].strip()
+
+    def add_user(self, name: str) -> tuple[str, ...]:
+        """Lets in one of the machine's users, and returns options as `login`."""
+        twice = f"{self.password}\n" * 2
+        run("smbpasswd", "-c", self.state / "smb.conf", "-s", "-a", name, input=twice)
+        credentials = self.state / f"credentials-{name}"
+        credentials.touch(0o600)
+        credentials.write_text(f"username={name}\npassword={self.password}\n")
+        return ("--credentials", str(credentials))
 
     def kill(self):
         """Ends the server as a crash would."""
