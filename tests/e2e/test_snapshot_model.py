@@ -5,7 +5,7 @@ import re
 
 import pytest
 from harness.nfs_server import SOURCE_KINDS
-from harness.programs import BUILD, pvnfs, run
+from harness.programs import BUILD, PVNFS, pvnfs, run
 
 MODEL = BUILD / "tests/snapshot/snapshot-model"
 CONTRACT = BUILD / "tests/contract/contract"
@@ -13,16 +13,18 @@ CONTRACT = BUILD / "tests/contract/contract"
 
 def run_model(source, operations, *options, timeout=600):
     login = {"PVNFS_CREDENTIALS": source.login[1]} if source.login else {}
-    command = MODEL, "--operations", str(operations), *options, source.url
+    command = MODEL, "--pvnfs", PVNFS, "--operations", str(operations), *options, source.url
     result = run(*command, timeout=timeout, env=os.environ | login)
     counts = {what: int(count) for count, what in re.findall(r"(\d+) (\w+)", result.stdout)}
     assert counts["operations"] >= operations and counts["snapshots"] and counts["crashes"]
     assert not list(source.directory.iterdir())
+    return counts
 
 
 @pytest.mark.parametrize("kind", ["nfs4.2", "nfs3", "smb", "local"])
 def test_model(lab, kind):
-    run_model(lab.source(kind), 2000 if kind == "local" else 600)
+    counts = run_model(lab.source(kind), 2000 if kind == "local" else 600)
+    assert counts["daemons"] or kind != "local"
 
 
 @pytest.mark.long

@@ -5,6 +5,7 @@
 #include "core/parse.h"
 #include "snapshot/walk.h"
 #include "stack/orphans.h"
+#include "tests/snapshot/second.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -19,15 +20,16 @@ static const char usage[] =
     "  --seed N  --operations N\n"
     "  --stretch N  at most so many changes to files between other operations (60)\n"
     "  --no-links   as if the source had no hard links\n"
+    "  --pvnfs PATH have a daemon of that program serve a clone while its origin is written\n"
     "  --verbose    name each operation\n";
 
 uint64_t operations;
 static uint64_t seed = 1, wanted = 2000, stretch = 60, serial;
 static struct {
-    uint64_t snapshots, clones, rollbacks, deletions, crashes, fills, comparisons;
+    uint64_t snapshots, clones, rollbacks, deletions, crashes, fills, comparisons, daemons;
 } counts;
 static bool verbose;
-static const char *top;
+static const char *top, *pvnfs;
 static struct stack_options stack;
 static struct health health = {.name = "model"};
 static struct share shares[SHARES_MAX];
@@ -274,6 +276,15 @@ static YIELDS void delete_snapshot(struct share *share, unsigned which)
         compare_pictures(share, share->fs);
 }
 
+static YIELDS bool is_served(struct share *share)
+{
+    HELD(root);
+    NAMES(names);
+    MUST(held_root(&root, share->fs));
+    int result = names_read(&names, share->fs, &root.entry.handle);
+    return result != -EIO && MUST(result) == 0;
+}
+
 static YIELDS void roll_back(struct share *share, struct picture *picture)
 {
     static struct tree got;
@@ -284,8 +295,12 @@ static YIELDS void roll_back(struct share *share, struct picture *picture)
     if (job.findings)
         FAIL("the rollback passed over a file");
     bool struck = meet_fate(share, result);
-    if (struck && share->fs)
+    if (struck && share->fs && is_served(share))
+        compare(result < 0 ? &share->tree : &picture->tree, share->fs, NULL, ALIKE);
+    else if (struck && share->fs && pick(2))
         MUST(snapshot_rollback(share->fs, picture->name, new_job()));
+    else if (struck)
+        close_share(share);
     revive(share);
     read_tree(&got, share->fs, NULL);
     const char *difference = tree_difference(&picture->tree, &got, ALIKE_WITH_TIMES);
@@ -363,6 +378,48 @@ static YIELDS void delete_all_snapshots(struct share *share)
         delete_snapshot(share, (unsigned)pick(share->picture_count));
 }
 
+struct cloning {
+    struct share *origin;
+    struct fs *reader, *place;
+    const char *source;
+    int result;
+};
+
+static void clone_at_once(void *arg)
+{
+    struct cloning *cloning = arg;
+    struct share *origin = cloning->origin;
+    cloning->result = clone_create(cloning->reader, origin->source, origin->pictures[0]->name,
+                                   cloning->place, cloning->source, &(struct job){0});
+}
+
+/* One of the two must fail. Returns whether the clone was deleted. */
+static YIELDS bool delete_while_cloning(struct share *share)
+{
+    struct share child = {new_source()};
+    struct cloning cloning = {share, .place = backend_of(child.source, true), child.source};
+    struct fs *backend = backend_of(share->source, false);
+    struct coro_group group = {0};
+    tell("  while it is cloned");
+    MUST(snapshot_open(backend_of(share->source, false), &reading, &cloning.reader, &job.error));
+    coro_group_spawn(&group, clone_at_once, &cloning);
+    for (uint64_t head_start = pick(30); head_start; head_start--) {
+        HELD(store);
+        MUST(held_root(&store, backend)
+                 ?: held_lookup(&store, backend, &store.entry.handle, STORE_NAME));
+    }
+    int result = clone_delete(backend, &writing, new_job());
+    coro_group_wait(&group, "the other command");
+    CALL(cloning.place, destroy);
+    CALL(cloning.reader, destroy);
+    if (result != -EBUSY && MUST(result) == 0 && cloning.result == 0)
+        FAIL("a clone was deleted although it has a clone");
+    if (cloning.result == 0)
+        MUST(clone_delete(backend_of(child.source, false), &writing, new_job()));
+    remove_share(&child);
+    return result == 0;
+}
+
 /* Does nothing while it has clones itself. */
 static YIELDS void end_clone(struct share *share)
 {
@@ -375,6 +432,8 @@ static YIELDS void end_clone(struct share *share)
         delete_all_snapshots(share);
     tell("%s %s", flattens ? "flatten" : "delete", share->source);
     close_share(share);
+    if (share->picture_count && pick(2))
+        again = !delete_while_cloning(share);
     for (bool first = true; again; first = false) {
         struct fs *backend = backend_of(share->source, false);
         tempt_fate(2, 150);
@@ -408,6 +467,40 @@ static void watch_clone(void *arg)
     compare(&clone->tree, clone->fs, NULL, ALIKE);
 }
 
+struct served {
+    struct share *clone;
+    struct second daemon;
+    struct fs *mount;
+    bool is_written; /* its origin */
+};
+
+static void watch_served(void *arg)
+{
+    struct served *served = arg;
+    while (served->is_written)
+        compare(&served->clone->tree, served->mount, NULL, ALIKE);
+    compare(&served->clone->tree, served->mount, NULL, ALIKE);
+}
+
+static YIELDS void serve(struct served *served, struct share *clone)
+{
+    tell("  a second daemon serves %s", clone->source);
+    *served = (struct served){clone, .is_written = true};
+    close_share(clone);
+    second_start(&served->daemon, pvnfs, clone->source);
+    MUST(stack_open_place(served->daemon.directory, false,
+                          &(struct stack_options){.readonly = true}, &health, &served->mount,
+                          &new_job()->error));
+    counts.daemons++;
+}
+
+static YIELDS void take_back(struct served *served)
+{
+    CALL(served->mount, destroy);
+    second_stop(&served->daemon);
+    MUST(open_share(served->clone));
+}
+
 static bool descends_from(const struct share *clone, const struct share *origin)
 {
     for (unsigned i = 0; clone->source && i < origin->picture_count; i++) {
@@ -422,13 +515,20 @@ static YIELDS void write_while_watched(struct share *share)
 {
     struct watch watches[] = {{share}, {share, share->fs}};
     struct coro_group group = {0};
+    struct served served = {0};
     tell("read from afar while writing");
+    for (struct share *other = shares; pvnfs && other < shares + SHARES_MAX; other++) {
+        if (descends_from(other, share) && !served.clone)
+            serve(&served, other);
+    }
     MUST(snapshot_open(backend_of(share->source, false), &reading, &watches[0].reader, &job.error));
     coro_group_spawn(&group, watch_from_afar, &watches[0]);
     if (pick(2))
         coro_group_spawn(&group, watch_from_afar, &watches[1]);
     for (struct share *other = shares; other < shares + SHARES_MAX; other++) {
-        if (descends_from(other, share))
+        if (other == served.clone)
+            coro_group_spawn(&group, watch_served, &served);
+        else if (descends_from(other, share))
             coro_group_spawn(&group, watch_clone, other);
     }
     for (unsigned i = 0; i < 60; i++) {
@@ -438,7 +538,10 @@ static YIELDS void write_while_watched(struct share *share)
         if (i % 20 == 15)
             MUST(snapshot_delete(share->fs, "passing", new_job()));
     }
+    served.is_written = false;
     coro_group_wait(&group, "the readers");
+    if (served.clone)
+        take_back(&served);
     CALL(watches[0].reader, destroy);
 }
 
@@ -510,24 +613,30 @@ static int run(void *unused)
     wind_down();
     printf("PASSED: %" PRIu64 " operations, %" PRIu64 " snapshots, %" PRIu64 " clones, %" PRIu64
            " rollbacks, %" PRIu64 " deletions, %" PRIu64 " crashes, %" PRIu64 " full, %" PRIu64
-           " comparisons\n",
+           " comparisons, %" PRIu64 " daemons\n",
            operations, counts.snapshots, counts.clones, counts.rollbacks, counts.deletions,
-           counts.crashes, counts.fills, counts.comparisons);
+           counts.crashes, counts.fills, counts.comparisons, counts.daemons);
     return 0;
 }
 
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"seed", required_argument, NULL, 's'},    {"operations", required_argument, NULL, 'o'},
-        {"stretch", required_argument, NULL, 't'}, {"no-links", no_argument, NULL, 'l'},
-        {"verbose", no_argument, NULL, 'v'},       {0},
+        {"seed", required_argument, NULL, 's'},
+        {"operations", required_argument, NULL, 'o'},
+        {"stretch", required_argument, NULL, 't'},
+        {"no-links", no_argument, NULL, 'l'},
+        {"verbose", no_argument, NULL, 'v'},
+        {"pvnfs", required_argument, NULL, 'p'},
+        {0},
     };
     bool good = true;
     for (int option; good && (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         fate.lacks_links |= option == 'l';
         verbose |= option == 'v';
-        if (option != 'l' && option != 'v')
+        if (option == 'p')
+            pvnfs = optarg;
+        else if (option != 'l' && option != 'v')
             good = option != '?' && parse_number(optarg, 0, UINT32_MAX,
                                                  option == 's'   ? &seed
                                                  : option == 't' ? &stretch
