@@ -137,8 +137,7 @@ void nfsacl_get(struct xdr_in *in, struct fs_acl *out)
 enum {
     ACE_ALLOW = 0,
     ACE_DENY = 1,
-    ACE_FOR_FILES = 0x1,
-    ACE_FOR_DIRECTORIES = 0x2,
+    ACE_HANDED_DOWN = 0x3, /* to files, and to directories */
     ACE_INHERIT_ONLY = 0x8,
     ACE_READ = 0x1,
     ACE_WRITE = 0x2,
@@ -146,11 +145,11 @@ enum {
     ACE_EVERY_RIGHT = 0x1f01ff,
 };
 
-void nfs4_acl_put_private(struct xdr_out *out)
+void nfs4_acl_put_private(struct xdr_out *out, bool is_handed_down)
 {
     xdr_put_u32(out, 1);
     xdr_put_u32(out, ACE_ALLOW);
-    xdr_put_u32(out, 0);
+    xdr_put_u32(out, is_handed_down ? ACE_HANDED_DOWN : 0);
     xdr_put_u32(out, ACE_EVERY_RIGHT);
     xdr_put_string(out, "OWNER@");
 }
@@ -177,12 +176,12 @@ void nfs4_acl_get(struct xdr_in *in, struct fs_acl *out)
             continue;
         bool is_owner = is_who(who, size, "OWNER@"), is_group = is_who(who, size, "GROUP@");
         bool is_named = !is_owner && !is_group && !is_who(who, size, "EVERYONE@");
-        out->is_extended |= is_named || (flags & (ACE_FOR_FILES | ACE_FOR_DIRECTORIES));
+        uint32_t rights = (mask & ACE_READ ? S_IROTH : 0) | (mask & ACE_WRITE ? S_IWOTH : 0) |
+                          (mask & ACE_EXECUTE ? S_IXOTH : 0);
+        out->is_extended |= is_named || (!is_owner && rights && (flags & ACE_HANDED_DOWN));
         if (is_owner || (flags & ACE_INHERIT_ONLY))
             continue;
 
-        uint32_t rights = (mask & ACE_READ ? S_IROTH : 0) | (mask & ACE_WRITE ? S_IWOTH : 0) |
-                          (mask & ACE_EXECUTE ? S_IXOTH : 0);
         uint32_t bits = rights << 3 | (is_group ? 0 : rights);
         if (type == ACE_DENY)
             refused |= bits & ~granted;
@@ -273,7 +272,7 @@ size_t descriptor_encode_private(const struct descriptor *present, bool is_dir,
 {
     uint8_t *list = out + DESCRIPTOR_HEAD, *entry = list + LIST_HEAD;
     uint32_t size = ENTRY_HEAD + (uint32_t)present->owner_size;
-    uint32_t flags = is_dir ? ACE_FOR_FILES | ACE_FOR_DIRECTORIES : 0;
+    uint32_t flags = is_dir ? ACE_HANDED_DOWN : 0;
     memset(out, 0, DESCRIPTOR_HEAD);
     smb_put32(out, 1 | (uint32_t)(HAS_LIST | IS_PROTECTED | IS_SELF_RELATIVE) << 16);
     smb_put32(out + DESCRIPTOR_LIST, DESCRIPTOR_HEAD);

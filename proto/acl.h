@@ -41,7 +41,7 @@ void nfsacl_get(struct xdr_in *in, struct fs_acl *out);
 
 /* --- NFSv4: the value of the attribute --- */
 
-void nfs4_acl_put_private(struct xdr_out *out);
+void nfs4_acl_put_private(struct xdr_out *out, bool is_handed_down);
 /* Keeps the list. */
 void nfs4_acl_get(struct xdr_in *in, struct fs_acl *out);
 

@@ -25,10 +25,14 @@ CHANGE_TREE = """
 """
 
 
+def encode(entries) -> bytes:
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
 def set_acl(path, users: dict[int, int], group, mask, other, name=ACCESS):
     entries = [(OWNER, 7, -1), *((USER, rights, uid) for uid, rights in users.items())]
     entries += [(OWNING_GROUP, group, -1), (MASK, mask, -1), (OTHER, other, -1)]
-    os.setxattr(path, name, b"\2\0\0\0" + b"".join(struct.pack("<HHi", *e) for e in entries))
+    os.setxattr(path, name, encode(entries))
 
 
 def build_tree(top: Path):
@@ -44,11 +48,16 @@ def build_tree(top: Path):
         set_acl(directory, {BARRED[0]: 7}, 5, 7, 5, DEFAULT)
 
 
-def rights(top: Path) -> dict:
-    def of(path):
-        return path.stat().st_mode, {name: os.getxattr(path, name) for name in os.listxattr(path)}
+def acls_of(path: Path) -> dict:
+    """Over NFSv4, one for the owner alone is the nearest to no default ACL that Linux takes."""
+    private = encode([(OWNER, 7, -1), (OWNING_GROUP, 0, -1), (OTHER, 0, -1)])
+    found = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    return {name: acl for name, acl in found.items() if acl != private}
 
-    return {name: of(top / name) for name in (*FILES, "closed", "handing", ".")}
+
+def rights(top: Path) -> dict:
+    paths = (top / name for name in (*FILES, "closed", "handing", "."))
+    return {path: (path.stat().st_mode, acls_of(path)) for path in paths}
 
 
 def readers(top: Path) -> set:
@@ -72,7 +81,7 @@ def check_acls(lab: Lab, top: Source):
     idle.snapshot("create", "instant")
     idle.snapshot("create", "full", "--full")
     idle.clone("instant", clone)
-    assert not os.listxattr(source.directory / ".pvnfs")
+    assert not acls_of(source.directory / ".pvnfs")
 
     for name in ("instant", "full"):
         mount, of_clone = (lab.mount(one, "--cache", "never") for one in (source, clone))

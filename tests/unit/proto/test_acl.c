@@ -62,6 +62,7 @@ static void nfs4_entries_count_in_order(void **state)
 static void nfs4_names_and_inheritance_extend_a_list(void **state)
 {
     assert_false(ACL({ALLOW, 0, R, "EVERYONE@"}, {AUDIT, 0, R, "bob"}).is_extended);
+    assert_false(ACL({ALLOW, INHERIT_ONLY, R, "OWNER@"}).is_extended);
     assert_true(ACL({ALLOW, 0, R, "bob"}).is_extended);
     assert_true(ACL({ALLOW, INHERIT_ONLY, R, "EVERYONE@"}).is_extended);
 }
