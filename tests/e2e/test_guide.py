@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 
@@ -51,6 +52,25 @@ def test_the_queries_name_real_metrics_and_top_has_those_columns(site, lab):
     assert len(named) > 10
     assert named <= set(re.findall(r"(?m)^\w+", site.paste("pvnfs metrics").stdout))
     assert f"    {site.paste('pvnfs top --interval 0.1').stdout.splitlines()[1]}\n" in page
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_a_database_moves_to_an_export_that_squashes_root(lab):
+    server = lab.nfs_server("--root-squash")
+    shutil.chown(server.directory, "daemon", "daemon")
+    guest = lab.guest(lab.daemon(server.url()))
+    tag = guest.run("findmnt -no SOURCE /mnt; cd /; umount -l /mnt").stdout.strip()
+    steps = recipe("operations.md", "rsync").replace("'pg1 ", f"'{tag} ")
+    guest.run(f"""set -e; cd /; mount -t tmpfs none /srv; mount -t tmpfs none /var/lib
+        cp -a /etc /srv/etc; mount --bind /srv/etc /etc
+        old=/var/lib/postgresql; mkdir -p -m 700 $old/main; touch $old/main/pid
+        echo early >$old/main/table; chown -R daemon: $old
+        systemctl() {{ echo later >$old/main/table; rm $old/main/pid; }}
+        {steps.replace("-u postgres", "-u daemon")}""")
+    [table] = (server.directory / "main").iterdir()
+    assert (table.read_text(), table.owner()) == ("later\n", "daemon")
+    assert table.parent.stat().st_mode & 0o777 == 0o700
 
 
 def test_nightly_snapshots_and_a_backup(site, nfs_server):
