@@ -67,13 +67,15 @@ def test_a_verifying_load_sees_nothing_with_write_back(lab, nfs_server):
     load.compare()
 
 
-def test_a_verifying_load_sees_nothing_in_a_clone(lab, nfs_server):
+@pytest.mark.parametrize("write_back", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_a_verifying_load_sees_nothing_in_a_clone(lab, nfs_server, write_back):
     url = make_clone(nfs_server)
     mount = lab.mount(url)
     VerifyingLoad.prepare(mount.path)
     (mount.path / "load").unlink()
     mount.stop()
-    daemon = lab.daemon(url, *NEVER)
+    cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", "write-back"
+    daemon = lab.daemon(url, *NEVER, *(cache if write_back else ()))
     with VirtioFs(daemon.socket) as fs:
         load = VerifyingLoad(fs, None, SEED)
         run_upset(daemon, load)
