@@ -16,7 +16,8 @@ foreach name : ['vhost', 'cryptodev', 'dmadev', 'ethdev', 'hash', 'pci', 'meter'
                 'mempool', 'rcu', 'ring', 'eal', 'telemetry', 'kvargs']
   dpdk_deps += cc.find_library('rte_' + name, static: true)
 endforeach
-dpdk_deps += declare_dependency(link_args: '-Wl,--wrap=get_tsc_freq') # see vhost/library.c
+# See vhost/library.c.
+dpdk_deps += declare_dependency(link_args: '-Wl,--wrap=get_tsc_freq,--wrap=eal_cpu_socket_id')
 foreach name : ['numa', 'bsd', 'm']
   dpdk_deps += cc.find_library(name)
 endforeach

@@ -101,13 +101,25 @@ static char *all_cores_option(void)
 }
 
 /*
- * The linker puts this in place of the library's own, which sleeps for 100 ms to time the
- * processor's clock, while guests wait for a take-over. Nothing that we use reads that clock.
+ * Guests wait while a process that takes over starts the library. So the linker puts these in place
+ * of two of its functions.
  */
 uint64_t clock_rate(void) __asm__("__wrap_get_tsc_freq");
+unsigned node_of_core(unsigned core) __asm__("__wrap_eal_cpu_socket_id");
+unsigned library_node_of_core(unsigned core) __asm__("__real_eal_cpu_socket_id");
+
+/* It would sleep for 100 ms to time the processor's clock, which nothing that we use reads. */
 uint64_t clock_rate(void)
 {
     return SECOND;
+}
+
+/* It would look for thousands of files in /sys, to give the same answer for an absent core. */
+unsigned node_of_core(unsigned core)
+{
+    static long cores;
+    cores = cores ?: sysconf(_SC_NPROCESSORS_CONF);
+    return core < cores ? library_node_of_core(core) : 0;
 }
 
 int library_start(struct error *error)

@@ -69,12 +69,10 @@ def upset(daemon, kills: int, restarts: int):
     dice = random.Random(1)
     ways = [daemon.crash] * kills + [daemon.restart] * restarts
     dice.shuffle(ways)
-    for number, way in enumerate(ways):
-        start = time.monotonic()
+    for way in ways:
         wait_until(lambda: daemon.status()["requests"] > 20, "the guest to be served")
         time.sleep(dice.random() / 10)
         way()
-        print(f"{way.__name__} {number}: {time.monotonic() - start:.2f} s", flush=True)
 
 
 @pytest.mark.parametrize(
