@@ -94,6 +94,37 @@ def test_the_right_to_write_moves_along(lab, nfs_server):
     assert f"process {second.pid} on host" in refused.stderr
 
 
+def test_the_writer_of_a_share_with_snapshots_moves_and_goes_on_saving(lab, nfs_server):
+    (nfs_server.directory / "file").write_bytes(b"old")
+    first = lab.daemon(nfs_server.url(), *NEVER)
+    fs = lab.virtiofs(first)
+    live = fs.open_path("file")
+    pvnfs("snapshot", "create", "--control", first.control, "default", "before")
+    saved = fs.open_path(".snapshots/before/file", os.O_RDONLY)
+    second = lab.daemon(nfs_server.url(), *NEVER)
+    assert second.status()["standby"]
+    migrate(fs, second)
+    fs.write(live, b"new")
+    assert (fs.read(live, 9), fs.read(saved, 9)) == (b"new", b"old")
+
+
+@pytest.mark.parametrize("kind", ["nfs4.2", "nfs3", "local", "smb", "clone"])
+def test_a_listing_goes_on_where_it_was(lab, kind):
+    source = lab.source("nfs4.2" if kind == "clone" else kind)
+    url = make_clone(source.server) if kind == "clone" else source
+    fs = lab.virtiofs(lab.daemon(url, *NEVER))
+    names = {f"entry{number}" for number in range(30)}
+    for name in names:
+        fs.mkdir(ROOT, name)
+    listing = fs.opendir(ROOT)
+    seen = fs.readdir(listing, size=512)
+    assert len(seen) < len(names)
+    migrate(fs, lab.daemon(url, *NEVER))
+    while page := fs.readdir(listing, seen[-1].offset, 512):
+        seen += page
+    assert sorted(entry.name for entry in seen if entry.name.startswith("e")) == sorted(names)
+
+
 def test_a_file_that_is_deleted_meanwhile_fails_alone(lab):
     source = lab.source("local")
     fs = lab.virtiofs(lab.daemon(source))
