@@ -3,6 +3,7 @@
 #include "cache/walk.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -80,6 +81,25 @@ static YIELDS int search_as(struct search *search, const struct fs_cred *cred, b
     return is_about_one_file(result) ? 0 : result;
 }
 
+/* A removed file that a guest still has open. */
+static YIELDS int search_kept(struct search *search, const struct fs_cred *cred)
+{
+    struct cache *cache = search->cache;
+    char name[FS_NAME_MAX + 1];
+    struct fs_entry root, entry;
+
+    if (!(search->walk.fs->features & FS_KEEPS_DESCRIPTORS))
+        return 0;
+    snprintf(name, sizeof(name), FS_KEPT_NAME, (unsigned long long)search->wanted->fileid);
+    int result = BELOW(cache, root, cred, &root);
+    if (result < 0)
+        return result;
+    result = BELOW(cache, lookup, cred, &root.handle, name, &entry)
+                 ?: examine(&search->walk, &entry, search->wanted->path);
+    BELOW(cache, forget, &root.handle);
+    return is_about_one_file(result) ? 0 : result;
+}
+
 int log_locate(struct cache *cache, const struct wanted_file *wanted, struct fs_entry *out,
                char **path)
 {
@@ -92,7 +112,7 @@ int log_locate(struct cache *cache, const struct wanted_file *wanted, struct fs_
 
     fs_cred_of_process(&own);
     int result = search_as(&search, wanted->cred, false) ?: search_as(&search, &own, false);
-    result = result ?: search_as(&search, wanted->cred, true);
+    result = result ?: search_kept(&search, &own) ?: search_as(&search, wanted->cred, true);
     if (!result && search.walk.refused)
         result = search_as(&search, &own, true);
     return result == FOUND ? 0 : result ?: -ENOENT;

@@ -130,6 +130,24 @@ def test_removed_open_files_outlive_their_directories(lab, kind):
         await_nothing_kept(daemon, source.directory)
 
 
+@pytest.mark.parametrize("kind", ["local", "clone", pytest.param("smb", marks=pytest.mark.long)])
+def test_a_removed_open_file_gets_its_logged_writes(lab, kind):
+    source = lab.source("nfs4.2" if kind == "clone" else kind)
+    cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", "write-back"
+    options = *NEVER, *cache, "--cache-drain-delay", "60"
+    daemon = lab.daemon(make_clone(source.server) if kind == "clone" else source, *options)
+    fs = lab.virtiofs(daemon)
+    file = fs.create(ROOT, "scratch")
+    fs.unlink(ROOT, "scratch")
+    for data in b"first", b"second":
+        fs.write(file, data)
+        fs.fsync(file)
+        daemon.crash()
+        assert fs.read(file, 10) == data
+    assert "replaying" in daemon.log()
+    fs.close_file(file)
+
+
 def crash_after(share, command: str, send):
     """The server carries out the next such command, and the daemon never hears of it."""
     share.proxy.refusing = True
