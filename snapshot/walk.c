@@ -173,8 +173,10 @@ int remove_tree(struct fs *fs, const struct fs_handle *dir, const char *name)
     int result = held_lookup(&top, fs, dir, name);
     if (result < 0)
         return result == -ENOENT ? 0 : result;
-    if (!S_ISDIR(top.entry.attr.mode))
-        return CALL(fs, unlink, &keeper, dir, name);
+    if (!S_ISDIR(top.entry.attr.mode)) {
+        result = CALL(fs, unlink, &keeper, dir, name);
+        return result == -ENOENT ? 0 : result;
+    }
     result = walk_trees(&walk, &top, NULL) ?: CALL(fs, rmdir, &keeper, dir, name);
     if (result != -ENOTEMPTY)
         return result;

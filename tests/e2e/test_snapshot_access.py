@@ -20,7 +20,8 @@ def test_an_acl_that_is_stricter_than_the_mode(lab):
 @pytest.mark.long
 def test_the_same_over_nfs(lab):
     """On the kernel's server, since Debian's nfs-ganesha neither shows ACLs nor enforces them."""
-    guest = lab.guest(lab.daemon(str(lab.directory())), options=["--cpus", "1"])
+    machine = ["--cpus=1", "--qemu-arg=-cpu", "--qemu-arg=Nehalem"]  # DPDK needs SSE4.2
+    guest = lab.guest(lab.daemon(str(lab.directory())), options=machine)
     guest.run(START_KERNEL_NFSD)
     for name, url in [("4", "/4?version=4.2"), ("3", "/tmp/export/3?version=3&mountport=2050")]:
         words = f"nfs://127.0.0.1{url}", f"/tmp/export/{name}"

@@ -393,8 +393,8 @@ static void clone_at_once(void *arg)
                                    cloning->place, cloning->source, &(struct job){0});
 }
 
-/* One of the two must fail. Returns whether the clone was deleted. */
-static YIELDS bool delete_while_cloning(struct share *share)
+/* One of the two must fail. Either way the clone ends up deleted, so that the seed still holds. */
+static YIELDS void delete_while_cloning(struct share *share)
 {
     struct share child = {new_source()};
     struct cloning cloning = {share, .place = backend_of(child.source, true), child.source};
@@ -417,13 +417,14 @@ static YIELDS bool delete_while_cloning(struct share *share)
     if (cloning.result == 0)
         MUST(clone_delete(backend_of(child.source, false), &writing, new_job()));
     remove_share(&child);
-    return result == 0;
+    if (result < 0)
+        MUST(clone_delete(backend_of(share->source, false), &writing, new_job()));
 }
 
 /* Does nothing while it has clones itself. */
 static YIELDS void end_clone(struct share *share)
 {
-    bool flattens = pick(2), again = true;
+    bool flattens = pick(2);
     for (unsigned i = 0; i < share->picture_count; i++) {
         if (share->pictures[i]->clones)
             return;
@@ -432,8 +433,9 @@ static YIELDS void end_clone(struct share *share)
         delete_all_snapshots(share);
     tell("%s %s", flattens ? "flatten" : "delete", share->source);
     close_share(share);
-    if (share->picture_count && pick(2))
-        again = !delete_while_cloning(share);
+    bool again = !share->picture_count || strstr(top, "://") || pick(2);
+    if (!again)
+        delete_while_cloning(share);
     for (bool first = true; again; first = false) {
         struct fs *backend = backend_of(share->source, false);
         tempt_fate(2, 150);
