@@ -33,6 +33,11 @@ def test_model_for_longer(lab, kind):
     run_model(lab.source(kind), 20_000, "--seed", "3", timeout=3600)
 
 
+def test_model_with_few_changes_between_commands(lab):
+    """This seed clones a clone in the middle of its deletion."""
+    run_model(lab.source("local"), 900, "--seed", "3", "--stretch", "3")
+
+
 @pytest.mark.sanitize
 def test_model_without_hard_links(lab):
     run_model(lab.source("local"), 1000, "--no-links", "--seed", "2")

@@ -378,47 +378,29 @@ static YIELDS void delete_all_snapshots(struct share *share)
         delete_snapshot(share, (unsigned)pick(share->picture_count));
 }
 
-struct cloning {
-    struct share *origin;
-    struct fs *reader, *place;
-    const char *source;
-    int result;
-};
-
-static void clone_at_once(void *arg)
-{
-    struct cloning *cloning = arg;
-    struct share *origin = cloning->origin;
-    cloning->result = clone_create(cloning->reader, origin->source, origin->pictures[0]->name,
-                                   cloning->place, cloning->source, &(struct job){0});
-}
-
-/* One of the two must fail. Either way the clone ends up deleted, so that the seed still holds. */
-static YIELDS void delete_while_cloning(struct share *share)
+/* A command finds its snapshot, a deletion gets some way, and the command goes on. */
+static YIELDS void clone_amid_deletion(struct share *share, struct picture *picture)
 {
     struct share child = {new_source()};
-    struct cloning cloning = {share, .place = backend_of(child.source, true), child.source};
+    struct fs *place = backend_of(child.source, true), *reader;
     struct fs *backend = backend_of(share->source, false);
-    struct coro_group group = {0};
-    tell("  while it is cloned");
-    MUST(snapshot_open(backend_of(share->source, false), &reading, &cloning.reader, &job.error));
-    coro_group_spawn(&group, clone_at_once, &cloning);
-    for (uint64_t head_start = pick(30); head_start; head_start--) {
-        HELD(store);
-        MUST(held_root(&store, backend)
-                 ?: held_lookup(&store, backend, &store.entry.handle, STORE_NAME));
-    }
-    int result = clone_delete(backend, &writing, new_job());
-    coro_group_wait(&group, "the other command");
-    CALL(cloning.place, destroy);
-    CALL(cloning.reader, destroy);
-    if (result != -EBUSY && MUST(result) == 0 && cloning.result == 0)
-        FAIL("a clone was deleted although it has a clone");
-    if (cloning.result == 0)
+    MUST(snapshot_open(backend_of(share->source, false), &reading, &reader, &job.error));
+    tempt_fate(1, 30);
+    fate.fills = false;
+    meet_fate(NULL, clone_delete(backend, &writing, new_job()));
+    int result = clone_create(reader, share->source, picture->name, place, child.source, new_job());
+    tell("  cloning it meanwhile: %s", strerror(-result));
+    CALL(place, destroy);
+    CALL(reader, destroy);
+    if (result == 0) {
+        if (clone_delete(backend_of(share->source, false), &writing, new_job()) != -EBUSY)
+            FAIL("deleting a clone that has a clone was not refused");
+        MUST(open_share(&child));
+        compare(&picture->tree, child.fs, NULL, ALIKE);
+        close_share(&child);
         MUST(clone_delete(backend_of(child.source, false), &writing, new_job()));
+    }
     remove_share(&child);
-    if (result < 0)
-        MUST(clone_delete(backend_of(share->source, false), &writing, new_job()));
 }
 
 /* Does nothing while it has clones itself. */
@@ -433,14 +415,14 @@ static YIELDS void end_clone(struct share *share)
         delete_all_snapshots(share);
     tell("%s %s", flattens ? "flatten" : "delete", share->source);
     close_share(share);
-    bool again = !share->picture_count || strstr(top, "://") || pick(2);
-    if (!again)
-        delete_while_cloning(share);
-    for (bool first = true; again; first = false) {
+    bool has_begun = share->picture_count;
+    if (has_begun)
+        clone_amid_deletion(share, share->pictures[0]);
+    for (bool again = true; again; has_begun = true) {
         struct fs *backend = backend_of(share->source, false);
         tempt_fate(2, 150);
         int result = (flattens ? clone_flatten : clone_delete)(backend, &writing, new_job());
-        again = meet_fate(NULL, result == -ENOENT && !first ? 0 : result);
+        again = meet_fate(NULL, result == -ENOENT && has_begun ? 0 : result);
     }
     MUST(open_share(share));
     if (!flattens)
