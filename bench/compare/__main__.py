@@ -18,7 +18,7 @@ def measure(options: Options) -> bool:
         raise Failure("'bench compare' makes network namespaces, so it needs root: use sudo")
     command = shlex.join(["pvnfs", "bench", "compare", *sys.argv[1:]])
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    results = Results(command, started, options.plan, machine.describe())
+    results = Results(command, started, options.plan, machine.describe(), machine.is_busy())
     options.out.mkdir(parents=True, exist_ok=True)
     if (options.out / FILE).exists():
         shutil.copy(options.out / FILE, options.out / f"{FILE}.old")

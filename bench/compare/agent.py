@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from . import linux
 
 PLACE = "/bench"
 SMALL_FILE = os.urandom(4096)
-SMALL_FILES_MAX = 10_000
+SMALL_FILES_MIN, SMALL_FILES_MAX = 32, 10_000  # with fewer, the syncs would be all that counts
 
 
 def execute(*command: str, given: str = "") -> None:
@@ -78,11 +79,14 @@ class Agent:
     def serve_fio(self, address: str) -> None:
         command = ["fio", "--max-jobs=128", f"--server={address}"]
         quiet = subprocess.DEVNULL
-        server = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+        self.fio = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
         while " 0A " not in read("/proc/net/tcp"):  # listening
-            if server.poll() is not None:
+            if self.fio.poll() is not None:
                 raise OSError("fio's server did not start")
             time.sleep(0.1)
+
+    def pause_fio(self, paused: bool) -> None:
+        self.fio.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
 
     def mount(self, source: str, kind: str, options: str, namespace: str) -> None:
         with linux.in_network(f"/run/netns/{namespace}" if namespace else "/proc/self/ns/net"):
@@ -112,7 +116,7 @@ class Agent:
         folder, start = f"{PLACE}/small-{os.urandom(4).hex()}", time.monotonic()
         names: list[str] = []
         os.mkdir(folder)
-        while not names or (
+        while len(names) < SMALL_FILES_MIN or (
             time.monotonic() < start + seconds / 2 and len(names) < SMALL_FILES_MAX
         ):
             names.append(f"{folder}/{len(names)}")

@@ -114,3 +114,8 @@ def fit(runs: list[Delayed]) -> Fit | None:
         return Fit(line.intercept, line.slope - 1, correlation(direct, ours) ** 2, points)
     except StatisticsError:  # fewer than two different points
         return None
+
+
+def fits_by_round(runs: list[Delayed]) -> list[Fit]:
+    numbers = sorted({run.round for run in runs})
+    return [one for number in numbers if (one := fit([run for run in runs if run.round == number]))]

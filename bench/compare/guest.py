@@ -2,7 +2,8 @@
 
 import json
 import os
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from .results import Measure
 from .wiring import CONTROL_CARD, Card, card_of
 
 DRIVERS = {VIRTIO: "virtio_net", "rtl8139": "8139cp", "ne2k_pci": "ne2k_pci"}
+SYS_POLL = 7
 WARM_UP = 0.2  # seconds that do not count, in which an emulator translates the code of a new path
 
 
@@ -63,6 +65,12 @@ def card_arguments(card: Card) -> list[str]:
         "-device",
         f"{card.model},netdev={card.tap},mac={card.mac},romfile=",
     ]
+
+
+def is_polling(process: Process) -> bool:
+    with suppress(OSError), open(f"/proc/{process.child.pid}/syscall") as call:
+        return call.read().startswith(f"{SYS_POLL} ")
+    return False
 
 
 def read_fio(output: str) -> Measure:
@@ -220,7 +228,13 @@ class Guest:
         file.write_text("\n".join([lines.replace("filename=", ";"), *own, ""]))
         command = [*self.host.wiring.host.enter, "fio", "--output-format=json+", "--eta=never"]
         command += [f"--client={CONTROL_CARD.address}", file]
-        return read_fio("\n" + run("fio", command, seconds + PATIENCE))
+        # The server sleeps for a second if it has read a job before the order to run it is there.
+        self.call("pause_fio", True)
+        with Process("fio", command, grace=0) as client:
+            deadline = time.monotonic() + 1
+            client.wait_until(lambda: is_polling(client) or time.monotonic() > deadline)
+            self.call("pause_fio", False)
+            return read_fio("\n" + client.finish(seconds + PATIENCE))
 
     def on_files(self, route: Route, job: Job, seconds: float) -> Measure:
         self.call("mount", *self.mounts[route])

@@ -26,6 +26,10 @@ def versions() -> str:
     return ", ".join(found)
 
 
+def is_busy() -> bool:
+    return os.getloadavg()[0] > len(os.sched_getaffinity(0))
+
+
 def describe() -> dict[str, str]:
     processors = Path("/proc/cpuinfo").read_text()
     model = re.search(r"(?m)^model name\s*: (.*)", processors)

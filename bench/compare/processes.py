@@ -132,6 +132,15 @@ class Process:
         line, _, self.unread = self.unread.partition(b"\n")
         return line.decode(errors="replace")
 
+    def finish(self, patience: float | None, given: str = "") -> str:
+        try:
+            output = self.child.communicate(given.encode(), patience)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            raise Stuck(f"{self.name} did not finish within {patience:.0f} s") from None
+        if self.child.returncode:
+            raise self.failure(output)
+        return output
+
     def wait_until(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + PATIENCE
         while not condition():
@@ -156,14 +165,8 @@ def run(
     name: str, command: Sequence[Word], patience: float | None = PATIENCE, given: str = ""
 ) -> str:
     """Returns the command's output."""
-    with Process(name, command, grace=1) as process:  # fio, for one, outwaits SIGTERM
-        try:
-            output = process.child.communicate(given.encode(), patience)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            raise Stuck(f"{name} did not finish within {patience:.0f} s") from None
-        if process.child.returncode:
-            raise process.failure(output)
-    return output
+    with Process(name, command, grace=1) as process:
+        return process.finish(patience, given)
 
 
 def pvnfs_json(*words: Word, inside: Sequence[Word] = (), patience: float = PATIENCE) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from . import plots, storage, verdicts
 from .catalog import NETWORKS, ROUTES, WORKLOADS, workload_named
 from .counters import COUNTS, STAGES
-from .figures import Cell, Figures, Spread, amount, fit
+from .figures import Cell, Figures, Spread, amount, fit, fits_by_round
 from .markup import Html, join, table, tag
 from .plan import Job
 from .processes import say
@@ -184,7 +184,12 @@ class Page:
                 tag("b", f"{line.constant_us:.1f} µs"),
                 " and a proportional one of ",
                 tag("b", f"{line.proportion:.1%}"),
-                f" (R² {line.r_squared:.4f}).",
+                f" (R² {line.r_squared:.4f}). Each round alone gives: ",
+                "; ".join(
+                    f"{one.constant_us:.1f} µs and {one.proportion:.1%}"
+                    for one in fits_by_round(self.results.delayed)
+                ),
+                ".",
             )
             yield from self.plot("overhead", plots.overhead(line))
             yield table(
@@ -237,6 +242,10 @@ class Page:
             yield tag("p", "This run did not finish. It shows what was measured.", style="notice")
         if failed := dict.fromkeys(skip.path for skip in self.results.skipped if skip.failed):
             yield tag("p", f"Runs failed on {', '.join(failed)}; see below.", style="notice")
+        if self.results.busy:
+            yield tag(
+                "p", "The machine was busy when this started, which spoils figures.", style="notice"
+            )
         if self.figures.emulated:
             yield tag("p", EMULATED, style="notice")
 

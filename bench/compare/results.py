@@ -61,6 +61,7 @@ class Results:
     started: str
     plan: Plan
     machine: dict[str, str]
+    busy: bool  # with other work, at the start
     setup: dict[str, str] = field(default_factory=dict)
     complete: bool = False
     seconds: float = 0

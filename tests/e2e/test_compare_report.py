@@ -47,6 +47,7 @@ def results(*groups, **changes):
         "started": "then",
         "plan": plan,
         "machine": {},
+        "busy": False,
         "setup": {},
         "complete": True,
         "seconds": 1,
@@ -166,6 +167,7 @@ def test_users_text_stays_text_and_the_page_stands_alone(render, tmp_path):
         machine={MARKUP: MARKUP},
         skipped=[skip | {"reason": MARKUP, "failed": True}],
         complete=False,
+        busy=True,
     )
     content["plan"]["workloads"] = {name: []}
     render(content)
@@ -173,6 +175,7 @@ def test_users_text_stays_text_and_the_page_stands_alone(render, tmp_path):
     assert "script" not in page.tags and page.text.count(MARKUP) == 5
     assert page.links and all(link.startswith("#") for link in page.links)
     assert "did not finish" in page.text and "Runs failed on virtiofsd" in page.text
+    assert "was busy" in page.text
     (plot,) = tmp_path.glob("*.svg")
     title = ElementTree.parse(plot).getroot()[0].text
     assert title.startswith("<script>") and "emulated" in title
