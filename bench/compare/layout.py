@@ -2,16 +2,33 @@
 
 import random
 import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from .catalog import MACHINES, Kind, Route
-from .processes import Failure, need, run
+from .processes import Failure, Word, need, run
 
 MIB = 1 << 20
-DATA, BOOT = "data", "boot"
+DATA, BOOT = "data0", "boot"  # mke2fs numbers its files
 BOOT_FILES, BOOT_BYTES = 120, 8 * MIB  # for each machine; the bytes are a ceiling
 SPARE = 128 * MIB  # for small files and ext4's own
+
+# All of ext4 is initialised at once, or the guest would do that during the runs.
+MKE2FS_OPTIONS = """-t ext4 -T default -b 4096 -I 256 -m 0 -N 20000
+    -E nodiscard,lazy_itable_init=0,lazy_journal_init=0"""
+MKE2FS_SETTINGS = """[fs_types]
+ext4 = {
+    features = has_journal,extent,huge_file,flex_bg,metadata_csum,64bit,dir_nlink,extra_isize
+    make_hugefiles = true
+    num_hugefiles = 1
+    hugefiles_name = data
+    hugefiles_digits = 1
+    hugefiles_size = %dM
+    hugefiles_umask = 022
+    zero_hugefiles = false
+}
+"""
 
 
 def image_name(route: Route) -> str:
@@ -51,7 +68,7 @@ class Layout:
 
     @property
     def image_size(self) -> int:
-        return self.tree_size + self.tree_size // (50 * MIB) * MIB + SPARE
+        return self.tree_size + self.tree_size // (32 * MIB) * MIB + SPARE
 
     @property
     def disks(self) -> list[Route]:
@@ -70,28 +87,33 @@ class Layout:
         """Returns the paths whose files could not be made."""
         files = top / "files"
         files.mkdir()
-        write_data(files / DATA, self.size)
         if self.boots:
             write_boot_tree(files / BOOT)
-        for route in self.copies:
-            shutil.copytree(files, top / route.folder)
         failures = {}
         for disk in self.disks:
             try:
                 self.make_image(disk, files, top)
             except Failure as failure:
                 failures[disk.name] = failure
+        write_data(files / DATA, self.size)
+        for route in self.copies:
+            shutil.copytree(files, top / route.folder)
         return failures
 
-    def make_image(self, disk: Route, files: Path, top: Path) -> None:
-        """All of ext4 is initialised now, or the guest would do that during the runs."""
+    def make_ext4(self, image: Path, files: Path) -> None:
+        """The data file takes in what the image holds: mke2fs would need minutes to copy one."""
         need("mke2fs", "e2fsprogs")
+        write_data(image, self.image_size)
+        with tempfile.NamedTemporaryFile("w", buffering=1) as settings:
+            settings.write(MKE2FS_SETTINGS % (self.size // MIB))
+            command: list[Word] = ["env", f"MKE2FS_CONFIG={settings.name}", "mke2fs", "-qF"]
+            run("mke2fs", [*command, *MKE2FS_OPTIONS.split(), "-d", files, image], patience=None)
+
+    def make_image(self, disk: Route, files: Path, top: Path) -> None:
         need("qemu-img", "qemu-utils")
         raw = top / "disk.raw"
         if not raw.exists():
-            ext4 = "-q -t ext4 -b 4096 -m 0 -N 20000 -E lazy_itable_init=0,lazy_journal_init=0"
-            size = f"{self.image_size // MIB}M"
-            run("mke2fs", ["mke2fs", *ext4.split(), "-d", files, raw, size], patience=None)
+            self.make_ext4(raw, files)
         if disk.variant != "raw":
             convert = ["qemu-img", "convert", "-S", "0", "-f", "raw", "-O", disk.variant]
             run("qemu-img", [*convert, raw, top / image_name(disk)], patience=None)

@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from . import linux, portmap, storage
 from .catalog import Network
-from .layout import Layout
+from .layout import DATA, Layout
 from .options import Options
 from .processes import (
     HELPERS,
@@ -109,7 +109,7 @@ def private_server(options: Options, wiring: Wiring, layout: Layout) -> Iterator
     place = Path(options.source).resolve() if options.source else None
     with storage.directory_for(layout.bytes, place, "--source") as export:
         failures = layout.make(export)
-        with suppress(OSError), open(export / "files/data") as file:
+        with open(export / "files" / DATA) as file:
             linux.call("syncfs", file.fileno())  # or the first runs would pay for this
         with ganesha(wiring.nas, SERVER, export) as port:
             version = options.nfs_version
