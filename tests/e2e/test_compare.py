@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness.programs import BUILD, PATIENCE, PVNFS, pvnfs, run, virtiofsd
+from harness.programs import BUILD, PATIENCE, PVNFS, SCRIPTS, pvnfs, run, virtiofsd
 
 TINY = "--quick", "--size", "16M", "--seconds", "0.1"
 ONCE = *TINY, "--rounds", "1", "--parts", "workloads"
@@ -122,3 +122,11 @@ def test_a_users_smb_source(lab, tmp_path):
     assert paths(results) == ["direct", "pvnfs", "virtiofsd"]
     assert [one["reason"] for one in results["skipped"]] == ["the source is not NFS"]
     assert not list(server.directory.iterdir())
+
+
+@pytest.mark.long
+def test_a_users_source_on_the_usual_ports(lab, tmp_path):
+    command = [SCRIPTS / "nfs-server", "--own-network", lab.directory(), "--", PVNFS, "bench"]
+    command += ["compare", "--out", tmp_path, *ONCE, *DB_NATIVELY, "--networks", "fast"]
+    run(*command, "--source", "127.0.0.1:/export", "--paths", "pvnfs,disk-raw", timeout=600)
+    assert paths(json.loads((tmp_path / "results.json").read_text())) == ["pvnfs", "disk-raw"]
