@@ -14,6 +14,7 @@ def do_the_main_job(lab, prefix: Path, with_guest=True):
     environment = {key: os.environ[key] for key in os.environ if not key.startswith("PVNFS_")}
     options = {"env": environment | {"PATH": f"{prefix}/bin:/usr/bin:/usr/sbin"}, "cwd": directory}
 
+    assert "--quick" in run("pvnfs", "bench", "compare", "--help", **options).stdout
     if with_guest:
         run(
             "pvnfs",
