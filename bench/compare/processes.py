@@ -6,7 +6,6 @@ import select
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -36,8 +35,9 @@ class Stuck(Failure):
 
 
 def say(text: str) -> None:
+    """Has no buffer, so that a signal's handler can use it."""
     with suppress(OSError):  # the terminal may have gone, and there is still cleaning up to do
-        print(f"pvnfs: {text}", file=sys.stderr, flush=True)
+        os.write(2, f"pvnfs: {text}\n".encode(errors="replace"))
 
 
 class Interruptions:
@@ -63,6 +63,12 @@ class Interruptions:
         if cls.caught and not cls.raised and not cls.held:
             cls.raised = True
             say("interrupted; cleaning up")
+            raise KeyboardInterrupt
+
+    @classmethod
+    def insist(cls) -> None:
+        """Python drops an exception that is raised in a destructor."""
+        if cls.caught:
             raise KeyboardInterrupt
 
     @classmethod

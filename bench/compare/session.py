@@ -19,7 +19,7 @@ from .nas import Nas, linked, serving
 from .native import Native, job_options
 from .options import Options
 from .plan import Job
-from .processes import PVNFS, Failure, Stuck, Unavailable, Word, run, say
+from .processes import PVNFS, Failure, Interruptions, Stuck, Unavailable, Word, run, say
 from .results import Delayed, Measure, Results, Run, Skip, save
 from .wiring import Wiring, wired
 
@@ -50,6 +50,7 @@ class Progress:
         left = (time.monotonic() - self.start) / self.done * (self.total - self.done)
         estimate = f"; about {left / 60:.0f} min left" if self.done > 20 and left > 60 else ""
         say(f"[{self.done}/{self.total}] {text}{estimate}")
+        Interruptions.insist()
 
 
 class Session:
