@@ -32,7 +32,7 @@ from .wiring import CONTROL_CARD, Card, card_of
 
 DRIVERS = {VIRTIO: "virtio_net", "rtl8139": "8139cp", "ne2k_pci": "ne2k_pci"}
 SYS_POLL = 7
-WARM_UP = 0.2  # seconds that do not count, in which an emulator translates the code of a new path
+WARM_UP = 0.1  # seconds that do not count, in which an emulator translates the code of a new path
 
 
 def fetch_kernel(plan: Plan) -> str:
@@ -73,7 +73,7 @@ def is_polling(process: Process) -> bool:
     return False
 
 
-def read_fio(output: str) -> Measure:
+def read_fio(output: str) -> Measure | None:
     """fio's client prints messages before its JSON."""
     try:
         report = json.JSONDecoder().raw_decode(output, output.index("\n{") + 1)[0]
@@ -81,8 +81,10 @@ def read_fio(output: str) -> Measure:
     except (ValueError, LookupError):
         raise Failure(f"fio gave no result: {output.strip()[-300:]}") from None
     sides = [job[side] for side in ("read", "write") if job[side]["total_ios"]]
-    if job["error"] or not sides:
-        raise Failure(f"fio failed: {os.strerror(job['error']) if job['error'] else 'no I/O'}")
+    if job["error"]:
+        raise Failure(f"fio failed: {os.strerror(job['error'])}")
+    if not sides:
+        return None
     seconds = max(side["runtime"] for side in sides) / 1000
     rate, speed = (sum(side[key] for side in sides) / seconds for key in ("total_ios", "io_bytes"))
     return Measure(rate, speed, *percentiles(sides))
@@ -218,12 +220,11 @@ class Guest:
             return [self.call("disk", route.name), "ext4", "", ""]
         return [self.tags[route], "virtiofs", "", ""]
 
-    def fio(self, job: Job, seconds: float, ramp: float) -> Measure:
+    def fio(self, job: Job, seconds: float) -> Measure | None:
         """The host's fio only sends the job to the guest's, which has been started already."""
         lines = run("pvnfs bench fio", [PVNFS, "bench", "fio", *job_options(job, seconds)])
         own = [f"filename={PLACE}/{DATA}", "thread", "randrepeat=0", "lat_percentiles=1"]
         own += ["disk_util=0", "clocksource=clock_gettime", "allow_file_create=0"]
-        own += [f"ramp_time={ramp * 1000:.0f}ms"]
         file = self.host.work / "job.fio"
         file.write_text("\n".join([lines.replace("filename=", ";"), *own, ""]))
         command = [*self.host.wiring.host.enter, "fio", "--output-format=json+", "--eta=never"]
@@ -236,23 +237,27 @@ class Guest:
             self.call("pause_fio", False)
             return read_fio("\n" + client.finish(seconds + PATIENCE))
 
-    def on_files(self, route: Route, job: Job, seconds: float) -> Measure:
-        self.call("mount", *self.mounts[route])
+    def on_one_file(self, job: Job, seconds: float) -> Measure:
+        """On a busy machine, a short run's time can be up before its first request."""
+        for doublings in range(8):
+            if measure := self.fio(job, seconds * 2**doublings):
+                return measure
+        raise Failure("fio made no request")
+
+    def on_files(self, job: Job, seconds: float) -> Measure:
         done = self.call(job.workload, seconds, patience=3 * seconds + PATIENCE)
-        self.call("unmount")
         return Measure(done["files"] / done["seconds"], done["bytes"] / done["seconds"])
 
     def work(self, route: Route, job: Job, seconds: float) -> Measure:
         if route not in self.mounts:
             self.mounts[route] = self.set_up(route)
-        first = (route.kind, job.workload) not in self.warm
-        self.warm.add((route.kind, job.workload))
-        if workload_named(job.workload).of_files:
-            if first:
-                self.on_files(route, job, WARM_UP)
-            return self.on_files(route, job, seconds)
+        of_files = workload_named(job.workload).of_files
+        code = route.kind, job.workload if of_files else "fio"
+        if code not in self.warm:
+            self.warm.add(code)
+            self.work(route, job, WARM_UP)
         self.call("mount", *self.mounts[route])
-        measure = self.fio(job, seconds, WARM_UP * first)
+        measure = self.on_files(job, seconds) if of_files else self.on_one_file(job, seconds)
         self.call("unmount")
         return measure
 
