@@ -4,7 +4,19 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <sys/param.h> /* MIN and MAX */
+#include <sys/param.h>
+
+/* Those of <sys/param.h> evaluate an argument twice, and a clock then gives two answers. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(a, <, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(a, >, b, __COUNTER__)
+#define CHOOSE(a, beats, b, unique) CHOOSE_BETWEEN(a, beats, b, unique)
+#define CHOOSE_BETWEEN(a, beats, b, unique)                                                        \
+    ({                                                                                             \
+        __typeof__((a) + (b)) left##unique = (a), right##unique = (b);                             \
+        left##unique beats right##unique ? left##unique : right##unique;                           \
+    })
 
 #define ARRAY_LEN(array) (sizeof(array) / sizeof((array)[0]))
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

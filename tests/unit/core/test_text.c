@@ -69,6 +69,14 @@ static void every_range_of_a_scatter_list_narrows(void **state)
     }
 }
 
+static void min_and_max_evaluate_once(void **state)
+{
+    unsigned clock = 4;
+    assert_int_equal(MIN(clock++, 5), 4);
+    assert_int_equal(MAX(1, MIN(9, clock++)), 5);
+    assert_int_equal(clock, 6);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -76,6 +84,7 @@ int main(void)
         cmocka_unit_test(seconds_take_a_fraction),
         cmocka_unit_test(escaping_leaves_only_printable_utf8),
         cmocka_unit_test(every_range_of_a_scatter_list_narrows),
+        cmocka_unit_test(min_and_max_evaluate_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
