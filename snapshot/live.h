@@ -195,7 +195,7 @@ YIELDS int roll_back(struct live *live, const struct snapshot_info *snapshot, st
 YIELDS int make_full(struct live *live, struct fs *top, const char *name, struct job *job);
 YIELDS int delete_full(struct live *live, const struct snapshot_info *snapshot,
                        struct error *error);
-YIELDS int remove_partial(struct live *live);
+YIELDS int undo_unfinished_full(struct live *live);
 
 /* --- inspect.c --- */
 

@@ -37,7 +37,7 @@ static YIELDS int undo_unfinished(struct live *live, struct error *error)
     }
     journal_add(journal, &records);
 
-    int result = journal_commit(journal, journal->state.serial) ?: remove_partial(live);
+    int result = journal_commit(journal, journal->state.serial) ?: undo_unfinished_full(live);
     for (struct delta *delta = journal->state.oldest, *next; delta && result == 0; delta = next) {
         next = delta->newer;
         if (delta->label.flags & DELTA_TEMPORARY)

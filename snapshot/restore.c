@@ -3,7 +3,8 @@
 #include "snapshot/live.h"
 #include "snapshot/mirror.h"
 
-#define PARTIAL_NAME "partial" /* a full snapshot that is being made or removed */
+#define PARTIAL_NAME "partial"    /* a full snapshot that is being made or removed */
+#define CLOSING_PREFIX "closing-" /* then one that is whole, and which a new clone may yet need */
 
 /* The marker makes the next share that starts come here again, before it serves anybody. */
 static YIELDS int mark_rollback(struct live *live, const char *marker, uint64_t id)
@@ -82,7 +83,7 @@ int snapshot_rollback(struct fs *top, const char *name, struct job *job)
     return manage_named(top, name, job, hold_and_roll_back);
 }
 
-int remove_partial(struct live *live)
+static YIELDS int remove_partial(struct live *live)
 {
     struct folder *full = &live->history.full;
     int result = folder_open(full, &live->store.home, "full", false);
@@ -90,6 +91,23 @@ int remove_partial(struct live *live)
         return result == -ENOENT ? 0 : result;
     struct fs_handle dir = full->held.entry.handle;
     return remove_tree(live->store.backend, &dir, PARTIAL_NAME);
+}
+
+int undo_unfinished_full(struct live *live)
+{
+    struct folder *full = &live->history.full;
+    const size_t skip = strlen(CLOSING_PREFIX);
+    NAMES(names);
+    int result = remove_partial(live);
+    if (result == 0 && folder_is_open(full))
+        result = folder_list(full, &names);
+    for (size_t i = 0; i < names.count && result == 0; i++) {
+        const char *name = names.items[i].text;
+        if (!strncmp(name, CLOSING_PREFIX, skip) &&
+            fs_check_name(name + skip, strlen(name + skip)) == 0)
+            result = folder_rename(full, name, name + skip);
+    }
+    return result;
 }
 
 static YIELDS int copy_tree(struct live *live, const struct held *from, struct snapshot_info *info,
@@ -163,12 +181,12 @@ int delete_full(struct live *live, const struct snapshot_info *snapshot, struct 
     int result = refuse_for_clones(&live->store, snapshot->id, error);
     if (result < 0)
         return result;
-    result = remove_partial(live) ?: folder_rename(full, name.text, PARTIAL_NAME);
+    AUTO_FREE char *closing = must_printf(CLOSING_PREFIX "%s", name.text);
+    result = remove_partial(live) ?: folder_rename(full, name.text, closing);
     /* A clone that was being made has by now either left its marker or will miss the snapshot. */
     int refusal = result < 0 ? 0 : refuse_for_clones(&live->store, snapshot->id, error);
-    result = result
-                 ?: refusal ? folder_rename(full, PARTIAL_NAME, name.text)
-                            : remove_partial(live);
+    result = result ?: folder_rename(full, closing, refusal ? name.text : PARTIAL_NAME);
+    result = result ?: remove_partial(live);
     if (result < 0)
         return error_set(error, result, "cannot delete the snapshot: %s", strerror(-result));
     return refusal;

@@ -198,3 +198,15 @@ def test_shared_counts_for_a_running_share(lab):
     assert "--full" in share.refusal("create", "s", "--shared")
     assert "another share" in share.refusal("create", "s", "--full")
     share.snapshot("create", "s", "--full", "--shared")
+
+
+def test_a_full_snapshot_that_was_about_to_go_is_kept_for_a_new_clone(lab):
+    top = lab.source("local")
+    origin, clone = part_of(top, "origin"), part_of(top, "clone")
+    (origin.directory / "f").write_bytes(b"old")
+    Target(origin).snapshot("create", "s", "--full")
+    Target(origin).clone("s", clone)
+    (copy,) = origin.directory.glob(".pvnfs/full/*")
+    copy.rename(copy.with_name(f"closing-{copy.name}"))
+    lab.daemon(origin)
+    assert read_file(lab.virtiofs(lab.daemon(clone)), "f") == b"old"
