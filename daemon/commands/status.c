@@ -94,18 +94,20 @@ static json_t *describe(struct share *share)
         session_report(share->session, add_waiting, &waiting);
         counters = session_counters(share->session);
     }
+    /* The source answers before the layers have opened it, which may take a replay. */
+    enum health_state state =
+        share->trying && health->state == HEALTH_OK ? HEALTH_CONNECTING : health->state;
     bool connected = share->front_end && share->front_end->connected;
-    json_t *out =
-        json_pack("{ss sb so ss? ss so so}", "state", health_state_name(health->state), "healthy",
-                  health->state == HEALTH_OK && !waiting.slow, "state_seconds",
-                  seconds(now_ns() - health->since), "protocol",
-                  share->fs ? share->fs->protocol : NULL, "guest",
-                  counters.mounted ? "mounted"
-                  : connected      ? "connected"
-                                   : "absent",
-                  "last_error",
-                  *health->last_error.text ? control_text(health->last_error.text) : json_null(),
-                  "waiting", waiting.list);
+    json_t *out = json_pack(
+        "{ss sb so ss? ss so so}", "state", health_state_name(state), "healthy",
+        state == HEALTH_OK && !waiting.slow, "state_seconds", seconds(now_ns() - health->since),
+        "protocol", share->fs ? share->fs->protocol : NULL, "guest",
+        counters.mounted ? "mounted"
+        : connected      ? "connected"
+                         : "absent",
+        "last_error",
+        *health->last_error.text ? control_text(health->last_error.text) : json_null(), "waiting",
+        waiting.list);
     json_object_set_new(out, "standby", json_boolean(share_stands_by(share)));
     set_count(out, "waiting_count", (uint64_t)waiting.count);
     set_count(out, "requests", counters.requests);

@@ -6,11 +6,12 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 from harness.fuse import ROOT
-from harness.programs import PVNFSD, pvnfs, run, wait_until
+from harness.programs import PATIENCE, PVNFSD, pvnfs, run, wait_until
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
@@ -114,6 +115,26 @@ def test_a_guest_can_start_before_its_nas(lab, nfs_server):
     mounting.result()
     guest.mkdir(ROOT, "d")
     assert (nfs_server.directory / "d").is_dir() and shares(daemon, 0)["late"]["guest"] == "mounted"
+
+
+def test_a_share_is_not_ok_before_its_layers_are_open(lab, nfs_server):
+    proxy, asked, answer = lab.proxy(nfs_server), threading.Event(), threading.Event()
+    lab.callback(answer.set)
+
+    def hold_the_search_for_snapshots(call, reply):
+        if call.name == "LOOKUP":
+            asked.set()
+            answer.wait()
+        return reply
+
+    proxy.rewrite = hold_the_search_for_snapshots
+    with proxy.server_down():
+        service = lab.service({"vm": proxy.url("3")})
+    assert asked.wait(PATIENCE)
+    status = service.status()
+    answer.set()
+    assert status["state"] != "ok" and not status["healthy"]
+    wait_until(lambda: service.status()["state"] == "ok", "the share")
 
 
 def test_an_outage_is_reported_and_spares_the_other_shares(lab):
