@@ -163,8 +163,7 @@ int local_open(const char *path, const struct backend_options *options, struct f
     };
     local->root_fd = fd;
     local->readonly = options->readonly;
-    /* So that a handle from another opening of the directory names nothing in this one. */
-    random_bytes(&local->last_serial, sizeof(local->last_serial));
+    nodes_start(local);
     struct fs_entry entry;
     local->root = node_enter(local, NULL, NULL, &opening.seen, &entry);
     list_init(&local->files);

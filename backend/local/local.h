@@ -13,7 +13,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "core/hash.h"
+#include "backend/tree.h"
 #include "core/sync.h"
 
 #include <errno.h>
@@ -42,27 +42,16 @@ struct sighting {
     struct fs_attr attr;
 };
 
-struct node_name {
-    struct node_name *next;
-    struct node *dir; /* holds a reference */
-    uint64_t serial;  /* later names have greater ones */
-    char text[];
-};
-
 struct node {
-    struct hash_link by_serial, by_identity;
-    uint64_t serial; /* the handle; never used again */
+    struct tree_node tree;
     struct identity identity;
-    struct node_name *names; /* the latest first; a directory has one at most */
-    struct fs_file *files;   /* those open, if it is a regular file */
+    struct fs_file *files; /* those open, if it is a regular file */
     struct lock_owner *lock_owners;
     /* Held from a look at a name in a directory until it is noted, or while locks change. */
     struct coro_mutex busy;
-    uint64_t references;
     int stray_fd;   /* holds an object that is left with only names we have not seen; or -1 */
     uint32_t place; /* among the vault's descriptors, once it may have lost its name while open */
     uint8_t volume;
-    bool gone; /* and so no longer in `by_identity` */
     bool to_sync;
 };
 
@@ -82,8 +71,7 @@ struct local {
     struct node *root;
     bool readonly;
 
-    struct hash_table by_serial, by_identity;
-    uint64_t last_serial;
+    struct tree tree;
     unsigned strays;
     struct node **to_sync; /* the top of each mount that has been changed */
     size_t to_sync_count;
@@ -103,6 +91,17 @@ struct local {
 static inline struct local *local_of(struct fs *fs)
 {
     return container_of(fs, struct local, fs);
+}
+
+static inline struct node *node_within(struct tree_node *inner)
+{
+    return container_of(inner, struct node, tree);
+}
+
+/* The directory of its latest name, or NULL. */
+static inline struct node *node_parent(const struct node *node)
+{
+    return node->tree.names ? node_within(node->tree.names->dir) : NULL;
 }
 
 static inline long or_errno(long result)
@@ -154,6 +153,7 @@ int sight_name(int dir_fd, const struct node *dir, const char *name, uint64_t re
 
 /* --- node.c --- */
 
+void nodes_start(struct local *local);
 struct node *node_of_handle(struct local *local, const struct fs_handle *handle);
 struct node *node_of_identity(struct local *local, const struct identity *identity);
 

@@ -347,7 +347,7 @@ int local_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
         return result;
 
     node_will_change(to.local, to.node);
-    bool in_order = from.node->serial < to.node->serial;
+    bool in_order = from.node->tree.serial < to.node->tree.serial;
     lock_entries(in_order ? &from : &to);
     if (from.node != to.node)
         lock_entries(in_order ? &to : &from);

@@ -16,40 +16,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct route {
-    size_t size;      /* of the path and its NUL; 0 if none leads to the node */
-    uint64_t version; /* differs if any step does */
-};
-
 struct walk {
     int root_fd;
     const struct node *node;
     char *path;
     uint64_t resolve;
 };
-
-static struct route route_to(const struct local *local, const struct node *node)
-{
-    struct route route = {0};
-    for (; node->names; node = node->names->dir) {
-        route.size += strlen(node->names->text) + 1;
-        route.version = route.version * 0x9e3779b97f4a7c15 + node->names->serial;
-    }
-    if (node != local->root)
-        route.size = 0;
-    return route;
-}
-
-static void spell_path(const struct node *node, char *path, size_t size)
-{
-    char *at = path + size;
-    for (char after = '\0'; node->names; node = node->names->dir, after = '/') {
-        size_t length = strlen(node->names->text);
-        *--at = after;
-        at -= length;
-        memcpy(at, node->names->text, length);
-    }
-}
 
 /* The kernel takes PATH_MAX bytes at a time. */
 static int open_path(int root_fd, char *path, uint64_t resolve)
@@ -91,7 +63,7 @@ static YIELDS int walk_to(const struct local *local, const struct node *node, si
     if (size > sizeof(usual) && !large)
         return -ENOMEM;
     struct walk walk = {local->root_fd, node, large ? large : usual, RESOLVE_CACHED};
-    spell_path(node, walk.path, size);
+    tree_spell_path(&node->tree, walk.path, size);
 
     long fd = node_is_quick(node) ? run_walk(&walk) : -EAGAIN;
     if (fd != -EAGAIN)
@@ -103,8 +75,8 @@ static YIELDS int walk_to(const struct local *local, const struct node *node, si
 static YIELDS void await_changes_above(struct local *local, struct node *node)
 {
     node_hold(node);
-    while (node->names) {
-        struct node *dir = node_hold(node->names->dir);
+    while (node_parent(node)) {
+        struct node *dir = node_hold(node_parent(node));
         node_release(local, node);
         coro_mutex_lock(&dir->busy, "a change to a directory");
         coro_mutex_unlock(&dir->busy);
@@ -124,18 +96,19 @@ static YIELDS int open_node(struct local *local, struct node *node)
         if (held >= 0)
             return (int)or_errno(fcntl(held, F_DUPFD_CLOEXEC, 0));
 
-        struct route route = route_to(local, node);
+        struct tree_route route = tree_route_to(&local->tree, &node->tree);
         int fd = route.size ? walk_to(local, node, route.size) : -ESTALE;
         if (fd != -ESTALE)
             return fd;
 
         await_changes_above(local, node);
-        if (route_to(local, node).version != route.version)
+        if (tree_route_to(&local->tree, &node->tree).version != route.version)
             continue;
         /* The last name stays: whoever moved the object may move it back. */
-        if (!node->names || !node->names->next)
+        const struct tree_name *latest = node->tree.names;
+        if (!latest || !latest->next)
             return -ESTALE;
-        node_drop_name(local, node, node->names->dir, node->names->text);
+        node_drop_name(local, node, node_parent(node), latest->text);
     }
 }
 
