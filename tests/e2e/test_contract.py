@@ -127,10 +127,8 @@ def kernel_nfsd(module_lab):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize(
-    "version",
-    [pytest.param(v, marks=[] if v == "4.2" else [pytest.mark.long]) for v in ON_KERNEL_NFSD],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("version", ON_KERNEL_NFSD)
 def test_kernel_nfsd(kernel_nfsd, version):
     place = "/tmp/export?mountport=2050&" if version == "3" else "/?"
     url = f"nfs://127.0.0.1{place}version={version}"

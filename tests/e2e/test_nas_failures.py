@@ -7,7 +7,6 @@ import errno
 import os
 import random
 import stat
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.fuse import ROOT
@@ -40,13 +39,7 @@ def test_verifying_load(lab, version, server):
     share = lab.faulty_share(version, "--write-pool", "4M", server=server)
     load = VerifyingLoad(share.fs, share.directory, SEED)
     faults = Faults(share.proxy, SEED)
-    with ThreadPoolExecutor() as pool:
-        striking = pool.submit(faults.run, FAULTS)
-        try:
-            load.run_until(striking.done)
-        finally:
-            faults.stopping = True
-        striking.result()
+    load.run_under(faults, FAULTS)
 
     share.proxy.crash()
     load.compare()
@@ -117,6 +110,26 @@ def test_changes_to_names_outlast_a_restart_that_takes_the_reply(lab, version):
     share = lab.faulty_share(version)
     proxy, changes = share.proxy, (*CHANGES_TO_NAMES, "MKNOD")
     change_every_kind_of_name(share, lambda: proxy.cut_at(*changes, meanwhile=proxy.server.restart))
+
+
+def test_a_lost_reply_does_not_take_another_clients_file(lab, version):
+    share = lab.faulty_share(version)
+    fs, job = share.fs, share.directory / "job"
+
+    def another_job_comes():
+        share.proxy.server.restart()
+        job.write_text("second")
+
+    for name, change in [
+        ("REMOVE", lambda: fs.unlink(ROOT, "job")),
+        ("RENAME", lambda: fs.rename(ROOT, "job", ROOT, "done")),
+    ]:
+        job.write_text("first")
+        trap = share.proxy.cut_at(name, meanwhile=another_job_comes)
+        change()
+        trap.wait()
+        assert job.read_text() == "second"
+    assert (share.directory / "done").read_text() == "first"
 
 
 def test_an_unmarked_file_is_not_taken_for_ones_own(lab, version):

@@ -10,7 +10,7 @@ import pytest
 from harness.fuse import ROOT
 from harness.nfs_wire import results
 from harness.programs import PVNFS, SCRIPTS, run
-from harness.proxy import AFTER, BEFORE
+from harness.proxy import BEFORE
 
 pytestmark = pytest.mark.sanitize
 
@@ -21,20 +21,6 @@ ATTRIBUTES_SIZE = 84
 @pytest.fixture
 def share(lab):
     return lab.faulty_share("3")
-
-
-def test_a_lost_reply_does_not_take_another_clients_file(share):
-    fs, job = share.fs, share.directory / "job"
-    for name, change in [
-        ("REMOVE", lambda: fs.unlink(ROOT, "job")),
-        ("RENAME", lambda: fs.rename(ROOT, "job", ROOT, "done")),
-    ]:
-        job.write_text("first")
-        trap = share.proxy.cut_at(name, moment=AFTER, meanwhile=lambda: job.write_text("second"))
-        change()
-        trap.wait()
-        assert job.read_text() == "second"
-    assert (share.directory / "done").read_text() == "first"
 
 
 def test_another_clients_win_is_not_claimed(share):

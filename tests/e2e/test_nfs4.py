@@ -15,7 +15,7 @@ import pytest
 from harness.fuse import ROOT
 from harness.nfs_wire import DELAY, SEQUENCE, results
 from harness.programs import pvnfs, run, wait_until
-from harness.proxy import AFTER, BEFORE
+from harness.proxy import BEFORE
 
 STALE, NO_QUOTA, WRONG_SECURITY, NOT_SAME = 70, 69, 10016, 10027
 GETATTR = 9
@@ -150,20 +150,6 @@ def restart_at(share, name: str, moment: str, other_client):
         other_client()
 
     return share.proxy.cut_at(name, moment=moment, meanwhile=meanwhile)
-
-
-def test_a_lost_session_does_not_take_another_clients_file(share):
-    fs, job = share.fs, share.directory / "job"
-    for name, change in [
-        ("REMOVE", lambda: fs.unlink(ROOT, "job")),
-        ("RENAME", lambda: fs.rename(ROOT, "job", ROOT, "done")),
-    ]:
-        job.write_text("first")
-        trap = restart_at(share, name, AFTER, lambda: job.write_text("second"))
-        change()
-        trap.wait()
-        assert job.read_text() == "second"
-    assert (share.directory / "done").read_text() == "first"
 
 
 def test_another_clients_win_is_not_claimed(share):

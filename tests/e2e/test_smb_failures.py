@@ -5,7 +5,6 @@ For a long run: PVNFS_FAULTS=100 PVNFS_SEED=7 pytest -s tests/e2e/test_smb_failu
 
 import errno
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.fuse import ROOT
@@ -37,13 +36,7 @@ def test_verifying_load(lab):
     share = lab.faulty_smb_share("--write-pool", "4M")
     load = VerifyingLoad(share.fs, share.directory, SEED)
     faults = SmbFaults(share.proxy, SEED)
-    with ThreadPoolExecutor() as pool:
-        striking = pool.submit(faults.run, FAULTS)
-        try:
-            load.run_until(striking.done)
-        finally:
-            faults.stopping = True
-        striking.result()
+    load.run_under(faults, FAULTS)
 
     share.proxy.crash()
     load.compare(on_smb=True)

@@ -326,8 +326,7 @@ def test_a_snapshot_includes_the_write_back_log(lab):
     assert [read_file(fs, f".snapshots/{name}/f") for name in ("one", "two")] == [b"one", b"two"]
 
 
-@pytest.mark.parametrize("taken_over", [False, True])
-def test_a_writer_that_was_replaced_never_replays_its_log(lab, taken_over):
+def crash_with_a_log(lab):
     source = lab.source("nfs3")
     (source.directory / "f").write_bytes(b"old")
     options = cache_options(lab, "64M", "--cache-mode", "write-back")
@@ -340,7 +339,12 @@ def test_a_writer_that_was_replaced_never_replays_its_log(lab, taken_over):
     fs.fsync(file)
     crash(daemon, fs)
     source.server.thaw()
+    return source, options
 
+
+@pytest.mark.parametrize("taken_over", [False, True])
+def test_a_writer_that_was_replaced_never_replays_its_log(lab, taken_over):
+    source, options = crash_with_a_log(lab)
     if taken_over:
         pvnfs("takeover", source.url, "--yes")
         refused = lab.daemon(source, *options, ready=False)
@@ -355,19 +359,7 @@ def test_a_writer_that_was_replaced_never_replays_its_log(lab, taken_over):
 
 
 def test_a_log_left_by_a_crash_is_not_replayed_over_a_rollback(lab):
-    source = lab.source("nfs3")
-    (source.directory / "f").write_bytes(b"old")
-    options = cache_options(lab, "64M", "--cache-mode", "write-back")
-    Target(source).snapshot("create", "s")
-    daemon = lab.daemon(source, *options)
-    fs = lab.virtiofs(daemon)
-    file = fs.open_path("f")
-    source.server.freeze()
-    fs.write(file, b"new")
-    fs.fsync(file)
-    crash(daemon, fs)
-    source.server.thaw()
-
+    source, options = crash_with_a_log(lab)
     assert "write-back log" in Target(source).refusal("create", "in-case")
     Target(source).snapshot("rollback", "s", "--yes")
     refused = lab.daemon(source, *options, ready=False)

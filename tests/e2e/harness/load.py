@@ -10,6 +10,7 @@ import random
 import stat
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .fuse import ROOT, File
@@ -196,6 +197,15 @@ class VerifyingLoad:
                     running[steps] = steps.send(running.pop(steps).result())
                 except StopIteration:
                     continue
+
+    def run_under(self, faults: "Faults", count: int):
+        with ThreadPoolExecutor() as pool:
+            striking = pool.submit(faults.run, count)
+            try:
+                self.run_until(striking.done)
+            finally:
+                faults.stopping = True
+            striking.result()
 
     def compare(self, on_smb=False):
         for lane in self.lanes:
