@@ -49,8 +49,10 @@ class Daemon:
 
     def kill(self):
         """Ends the supervisor, and the serving process with it."""
-        alive = self.process.poll() is None
-        children = [os.pidfd_open(pid) for pid in self._children()] if alive else []
+        children = []
+        with suppress(ProcessLookupError, FileNotFoundError):  # it may be ending by itself
+            if self.process.poll() is None:
+                children = [os.pidfd_open(pid) for pid in self._children()]
         self.process.kill()
         self.process.wait()
         for child in children:
