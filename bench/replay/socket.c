@@ -29,6 +29,7 @@ struct socket_fs {
     struct virtiofs *device;
     struct health *health;
     struct waitq freed;
+    uint32_t opens;
     unsigned free_count, free[TARGET_MAX_LANES];
     struct virtiofs_request requests[TARGET_MAX_LANES];
 };
@@ -43,6 +44,7 @@ struct message {
     struct fs_buf *data;
     size_t data_at, data_size;
     bool fetches;
+    uint32_t pid;
 };
 
 #define PART(value) ((struct iovec){&(value), sizeof(value)})
@@ -66,6 +68,7 @@ static ssize_t exchange(struct socket_fs *self, unsigned lane, const struct mess
     struct iovec data = {target_buffer(&self->target, lane), message->data_size};
 
     virtiofs_prepare(self->device, request, message->opcode, message->node);
+    request->frame->in.pid = message->pid;
     if (message->arguments.iov_len)
         virtiofs_append(request, message->arguments.iov_base, message->arguments.iov_len);
     if (message->name)
@@ -254,18 +257,22 @@ static int move(struct fs *fs, cred_t cred, handle_t from_dir, const char *from_
                      .name2 = to_name);
 }
 
-/* The size is not in the reply. ESTALE, once, tells a guest to drop what it has cached. */
+/*
+ * The size is not in the reply. ESTALE, once, tells a guest to drop what it has cached. A daemon
+ * knows the second try by its process, so each open has one of its own.
+ */
 static int open_file(struct fs *fs, cred_t cred, handle_t handle, unsigned access,
                      struct fs_attr *out, struct fs_file **file)
 {
     struct fuse_open_in in = {.flags = flags_of(access)};
     struct fuse_open_out opened = {0};
+    uint32_t pid = ++socket_of(fs)->opens;
     ssize_t result = -ESTALE;
 
     for (int attempt = 0; attempt < 2 && result == -ESTALE; attempt++) {
         if (attempt)
             getattr(fs, cred, handle, NULL, out);
-        result = SEND(fs, FUSE_OPEN, node_of(handle), PART(in), PART(opened));
+        result = SEND(fs, FUSE_OPEN, node_of(handle), PART(in), PART(opened), .pid = pid);
     }
     return give_file(result, node_of(handle), &opened, file);
 }
