@@ -117,7 +117,7 @@ uint64_t clock_rate(void)
 /* It would look for thousands of files in /sys, to give the same answer for an absent core. */
 unsigned node_of_core(unsigned core)
 {
-    static long cores;
+    static __thread long cores;
     cores = cores ?: sysconf(_SC_NPROCESSORS_CONF);
     return core < cores ? library_node_of_core(core) : 0;
 }
