@@ -114,3 +114,16 @@ def test_a_daemon_stops_while_the_server_is_away(lab):
     wait_until(lambda: share.proxy.connections, "a log-in that hangs")
     share.daemon.process.terminate()
     assert share.daemon.process.wait(60) in (0, 1)
+
+
+def test_a_name_in_a_directory_that_another_client_moved_is_not_called_absent(lab):
+    source = lab.source("smb")
+    (source.directory / "d").mkdir()
+    (source.directory / "d/file").touch()
+    fs = lab.virtiofs(lab.daemon(source, "--cache", "never"))
+    directory = fs.lookup(ROOT, "d").node
+    assert fs.start.lookup(directory, "absent").error() == errno.ENOENT
+    (source.directory / "d").rename(source.directory / "moved")
+    assert fs.start.lookup(directory, "file").error() == errno.ESTALE
+    (source.directory / "d").mkdir()
+    assert fs.start.lookup(directory, "file").error() == errno.ESTALE
