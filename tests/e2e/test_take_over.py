@@ -262,10 +262,10 @@ def test_a_request_that_keeps_crashing_it_fails_alone(lab):
     file = share.fs.create(ROOT, "file")
     share.fs.setlk(file, 1, fcntl.F_WRLCK)
     innocent = share.fs.start.setlk(file, 2, fcntl.F_WRLCK, wait=True)
-    share.daemon.crashes = 4
     trap = share.proxy.cut_at("LINK", moment=BEFORE)
     trap.times = 100
-    trap.before_cut = lambda: os.kill(share.daemon.pid, signal.SIGABRT)
+    # This waits for the death. A process that saw the cut could send again, and doom the next.
+    trap.before_cut = lambda: share.daemon.crash(signal.SIGABRT)
 
     assert fails(share.fs.start.link(file.node, ROOT, "link")) == errno.EIO
     assert "(link, node 0x1) was in progress in 4 crashes" in share.daemon.log()
