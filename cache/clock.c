@@ -6,6 +6,7 @@
  * something for this share, may object: it keeps a ctime from the future from vouching for others.
  */
 #include "cache/internal.h"
+#include "core/timer.h"
 
 #define FINE_TICK (20 * MILLISECOND)
 #define COARSE_TICK (2 * SECOND)
@@ -19,16 +20,9 @@ int64_t clock_nanoseconds(struct timespec time)
            (int64_t)((uint64_t)time.tv_nsec % SECOND);
 }
 
-static int64_t host_time(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return clock_nanoseconds(now);
-}
-
 int64_t clock_guess(const struct source_clock *clock)
 {
-    return host_time() + clock->lead;
+    return (int64_t)host_time() + clock->lead;
 }
 
 uint64_t clock_tick(const struct fs_attr *attr)
@@ -69,7 +63,7 @@ void clock_stamped(struct source_clock *clock, const struct fs_attr *attr, uint6
 {
     if (now_ns() - since > READING_TIME)
         return;
-    clock->lead = clock_nanoseconds(attr->ctime) - host_time();
+    clock->lead = clock_nanoseconds(attr->ctime) - (int64_t)host_time();
     clock->is_read = true;
     take_proof(clock, attr);
 }

@@ -3,6 +3,7 @@
 #include "core/coro.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 /* A binary heap with the earliest deadline at index 1. */
 static __thread struct {
@@ -106,4 +107,11 @@ void coro_sleep(uint64_t duration, const char *why)
     uint64_t deadline = now_ns() + duration;
     while (coro_park_until(deadline, why))
         continue;
+}
+
+uint64_t host_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }

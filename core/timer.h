@@ -25,6 +25,9 @@ YIELDS bool coro_park_until(uint64_t deadline, const char *why);
 /* A duration of 0 lets the loop take one turn. */
 YIELDS void coro_sleep(uint64_t duration, const char *why);
 
+/* Nanoseconds since 1970. This clock can jump, so deadlines are in now_ns(). */
+uint64_t host_time(void);
+
 /* For the loop. */
 bool timers_run(uint64_t now);
 uint64_t timers_next(void);

@@ -1,4 +1,5 @@
 /* Making a snapshot. */
+#include "core/timer.h"
 #include "snapshot/clone.h"
 #include "snapshot/live.h"
 

@@ -1,5 +1,7 @@
 #include "snapshot/history.h"
 
+#include "core/timer.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
@@ -31,13 +33,6 @@ uint64_t key_under(const struct folder *root, const struct fs_attr *attr)
     if (attr->fsid == root->held.entry.attr.fsid)
         return attr->fileid;
     return attr->fileid + hash_stable("", 0, attr->fsid);
-}
-
-uint64_t host_time(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return time_ns(now);
 }
 
 uint64_t changed_at(const struct history *history, const struct fs_attr *attr)

@@ -46,7 +46,6 @@ static inline uint64_t root_key(const struct history *history)
 
 /* When the object last changed, as far as the source can tell. Nanoseconds, or 0. */
 uint64_t changed_at(const struct history *history, const struct fs_attr *attr);
-uint64_t host_time(void);
 
 bool is_store_name(const char *name);
 /* The name of a file that was removed while open: no part of a snapshot. */

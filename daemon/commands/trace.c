@@ -3,6 +3,7 @@
  * the control socket: a line with "stream", the bytes of a trace file, and then the reply. The
  * client ends the recording by shutting its side of the socket.
  */
+#include "core/timer.h"
 #include "daemon/commands/command.h"
 #include "trace/layer.h"
 #include "trace/recorder.h"
@@ -11,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 
 #define FLUSH_EVERY (100 * MILLISECOND)
 #define LAST_WORDS_TIME (2 * SECOND)
@@ -71,12 +71,8 @@ static int send_start(struct recording *recording)
 {
     static const char line[] = "{\"stream\":\"trace\"}\n";
     uint8_t header[TRACE_HEADER_SIZE];
-    struct timespec now;
 
-    clock_gettime(CLOCK_REALTIME, &now);
-    trace_header_encode(
-        &(struct trace_header){.began = (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec},
-        header);
+    trace_header_encode(&(struct trace_header){.began = host_time()}, header);
     return send_all(recording, line, strlen(line)) ?: send_all(recording, header, sizeof(header));
 }
 
