@@ -196,7 +196,7 @@ static YIELDS int load_or_make(struct opening *opening, struct store **out)
     int result = attach(opening, opening->capacity) ?: load(opening, out);
     if (result == 0)
         return resize(opening, out);
-    bool unknown = result == -EMEDIUMTYPE || result == -EUCLEAN || result == -EPROTO;
+    bool unknown = result == -EMEDIUMTYPE || result == -EUCLEAN;
     if ((unknown && options->format) || (result == -EMEDIUMTYPE && is_blank(opening)))
         return make_anew(opening, out);
     return result;
@@ -206,7 +206,7 @@ static YIELDS int load_or_make(struct opening *opening, struct store **out)
 static int judge(struct opening *opening, int result, struct store **out, struct error *error)
 {
     static const char cure[] = "; --cache-format overwrites it";
-    bool unknown = result == -EMEDIUMTYPE || result == -EUCLEAN || result == -EPROTO;
+    bool unknown = result == -EMEDIUMTYPE || result == -EUCLEAN;
 
     detach(opening);
     if (result == -EPROTO || result == -EINVAL || (unknown && !opening->options->directory))

@@ -150,8 +150,12 @@ static int explain(int code, const struct superblock *super, struct error *error
     case EMEDIUMTYPE:
         return error_set(error, code, "it does not hold a pvnfs cache");
     case EPROTO:
-        return error_set(error, code, "it has format %u, and this pvnfs knows only format %u",
-                         super->version, STORE_VERSION);
+        return error_set(
+            error, code,
+            "it has format %u, and this pvnfs knows only format %u; it may hold writes, so "
+            "run the release that made it. To give them up, delete it, or zero a device's "
+            "first MiB and give --cache-format",
+            super->version, STORE_VERSION);
     case EUCLEAN:
         return error_set(error, code, "it is damaged or has been cut short");
     default:

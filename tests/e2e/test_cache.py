@@ -21,6 +21,7 @@ from harness.cache import (
     store_file,
     write_open,
 )
+from harness.migration import xxh3
 from harness.programs import PVNFSD, pvnfs, run, wait_until
 
 SIZES = {"big": 3 * MIB + 1234, "small": 100, "block": 4 * KIB}
@@ -320,6 +321,20 @@ def test_no_room_or_a_damaged_store_passes_through(lab, server):
     daemon.stop()
     assert "may hold writes" in refusal(lab, *options, "--cache-mode", "write-back")
     assert store_file(options).read_bytes() == b"x" * 16 * MIB
+
+
+def test_a_newer_store_is_never_overwritten(lab):
+    options = cache_options(lab)
+    lab.daemon(str(lab.directory()), *options).stop()
+    with store_file(options).open("r+b") as store:
+        fields = bytearray(store.read(4 * KIB)[8:])
+        fields[16] += 1
+        store.seek(0)
+        store.write(xxh3(bytes(fields), 0).to_bytes(8, "little") + fields)
+    before = store_file(options).read_bytes()
+    for more in ((), ("--cache-format",)):
+        assert "it has format 2" in refusal(lab, *options, *more)
+    assert store_file(options).read_bytes() == before
 
 
 def test_a_block_device_is_formatted_only_if_blank_or_told(lab, server, disk):

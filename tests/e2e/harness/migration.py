@@ -111,10 +111,14 @@ def with_areas(state: bytes, areas: list[bytes]) -> bytes:
     return sealed(state[:24] + sizes + bytes(8) + body)
 
 
+def xxh3(data: bytes, seed: int) -> int:
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    function.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    function.restype = ctypes.c_uint64
+    return function(data, len(data), seed)
+
+
 def sealed(state: bytes) -> bytes:
     """With a checksum that fits."""
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
-    xxh3.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
-    xxh3.restype = ctypes.c_uint64
     head, body = state[:120], state[128:]
-    return head + struct.pack("=Q", xxh3(body, len(body), xxh3(head, len(head), 0))) + body
+    return head + struct.pack("=Q", xxh3(body, xxh3(head, 0))) + body
