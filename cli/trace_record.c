@@ -36,6 +36,14 @@ static json_t *copy_stream(struct trace_reader *reader, struct trace_writer *wri
     return result == 0 ? json_loadf(reader->stream, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
 }
 
+/* The share is free for the next recording once the daemon has hung up. */
+static void see_out(FILE *stream)
+{
+    shutdown(connection, SHUT_WR);
+    while (getc(stream) != EOF)
+        continue;
+}
+
 static int save(const struct trace_arguments *arguments, struct trace_reader *reader)
 {
     struct error error;
@@ -84,6 +92,8 @@ int run_record(const struct trace_arguments *arguments)
     struct trace_reader *reader =
         stream ? trace_reader_adopt(stream, "the daemon's stream", &error) : NULL;
     status = reader ? save(arguments, reader) : trace_fail(&error);
+    if (reader && status)
+        see_out(reader->stream);
     connection = -1;
     trace_reader_close(reader);
     return status;

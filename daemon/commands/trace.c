@@ -107,7 +107,7 @@ static int record(struct command *command, struct share *share)
     struct recording recording = {command, share, recorder, NEVER};
     const char *name = share->options->name;
 
-    if (!trace_layer_record(share->fs, recorder))
+    if (share->recording || !trace_layer_record(share->fs, recorder))
         return error_set(&command->error, -EBUSY, "share %s is being recorded already", name);
     recorder_add(recorder, &(struct trace_event){.op = TRACE_CLIENT, .name = {name, strlen(name)}});
     share->recording = true;

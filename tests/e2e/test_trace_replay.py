@@ -294,7 +294,8 @@ def test_a_recording_that_cannot_be_written_frees_the_share(lab, tmp_path):
 
     assert "no share" in record("other", tmp_path / "trace").stderr
     assert "No space left" in record("default", "/dev/full").stderr
-    wait_until(lambda: record("default", tmp_path / "trace", None).returncode == 0, "the share")
+    assert "No such file" in record("default", tmp_path / "nowhere/trace").stderr
+    record("default", tmp_path / "trace", 0)
     assert mix(tmp_path / "trace") == {}
     result = pvnfs("trace", "replay", tmp_path / "trace", tmp_path, status=1)
     assert "no operation to replay" in result.stderr
