@@ -45,6 +45,8 @@ static YIELDS int create(struct target *target, char **words)
     struct fs *place;
     size_t count = 0, at = 0;
 
+    if (target_refuses_dry_run(target))
+        return EXIT_USAGE;
     int status = target_find(target, words[0], false) ?: target_open(target, USE_READING);
     if (status)
         return status;
@@ -58,7 +60,7 @@ static YIELDS int create(struct target *target, char **words)
     free(all);
     if (result == 0 && at == count)
         result = error_set(&job->error, -ENOENT, SNAPSHOT_UNKNOWN, words[1]);
-    if (result < 0 || target->dry_run)
+    if (result < 0)
         return target_status(target, result);
 
     result = stack_open_place(source, true, &target->stack, &target->health, &place, &job->error);
@@ -101,6 +103,13 @@ static YIELDS int list(struct target *target, char **words)
     return EXIT_SUCCESS;
 }
 
+static int report_source(struct target *target, const char *source, int status)
+{
+    if (status == 0)
+        target_report(target, json_pack("{ss}", "source", shown(source).text));
+    return status;
+}
+
 static YIELDS int disown(struct target *target, const char *origin, const char *word)
 {
     AUTO_FREE struct clone_info *all = NULL;
@@ -116,31 +125,44 @@ static YIELDS int disown(struct target *target, const char *origin, const char *
             status = target_status(target, clone_disown(target->fs, &all[i], &target->job));
     }
     if (status || matches)
-        return status;
+        return report_source(target, source, status);
     return target_status(target, error_set(&target->job.error, -ENOENT,
                                            "it has no such clone; 'pvnfs clone list' shows them"));
 }
 
-static YIELDS int end_clone(struct target *target, const char *word, bool flattens)
+/* `work` takes over the back end. */
+static YIELDS int on_clone(struct target *target,
+                           YIELDS int (*work)(struct fs *backend,
+                                              const struct snapshot_options *options,
+                                              struct job *job))
 {
     struct snapshot_setup setup;
     struct fs *backend;
-    int status = target_source(target, word);
-    if (status || (flattens && target->dry_run))
-        return status;
-    if (!flattens && !target_confirm(target, &status,
-                                     "delete the clone %s, with all that was "
-                                     "written to it and its snapshots",
-                                     target->text))
-        return status;
     snapshot_setup(&setup, &target->source, &target->stack, USE_MANAGING, &target->health);
     int result = stack_open_backend(&target->source, &target->stack, &target->health, &backend,
                                     &target->job.error);
-    result =
-        result ?: (flattens ? clone_flatten : clone_delete)(backend, &setup.options, &target->job);
-    if (result == 0)
-        target_report(target, json_pack("{ss}", "source", shown(target->text).text));
-    return target_status(target, result);
+    return target_status(target, result ?: work(backend, &setup.options, &target->job));
+}
+
+static YIELDS int flatten(struct target *target, const char *word)
+{
+    if (target_refuses_dry_run(target))
+        return EXIT_USAGE;
+    int status = target_idle_source(target, word) ?: on_clone(target, clone_flatten);
+    return report_source(target, target->text, status);
+}
+
+static YIELDS int delete_one(struct target *target, const char *word)
+{
+    int status = target_idle_source(target, word);
+    if (status == 0 && (target->dry_run || !target->yes))
+        status = on_clone(target, clone_check_deletion);
+    if (status == 0 &&
+        target_confirm(target, &status,
+                       "delete the clone %s, with all that was written to it and its snapshots",
+                       target->text))
+        status = on_clone(target, clone_delete);
+    return report_source(target, target->text, status);
 }
 
 static YIELDS int run(struct target *target)
@@ -160,7 +182,8 @@ static YIELDS int run(struct target *target)
     char **words = arguments->rest.at + 1;
     if (creates || lists)
         return (creates ? create : list)(target, words);
-    return origin ? disown(target, origin, words[0]) : end_clone(target, words[0], flattens);
+    return origin ? disown(target, origin, words[0])
+                  : (flattens ? flatten : delete_one)(target, words[0]);
 }
 
 int command_clone(int argc, char **argv)
@@ -172,16 +195,13 @@ static YIELDS int take_over(struct target *target)
 {
     if (!control_expect(&target->arguments, 1, 1, "takeover"))
         return EXIT_USAGE;
-    int status = target_source(target, target->arguments.rest.at[0]);
-    if (status || !target_confirm(target, &status,
-                                  "take the right to write to %s from the share "
-                                  "that has it, with whatever it has yet to write",
-                                  target->text))
-        return status;
-    status = target_open(target, USE_TAKING_OVER);
-    if (status == 0)
-        target_report(target, json_pack("{ss}", "source", shown(target->text).text));
-    return status;
+    int status = target_idle_source(target, target->arguments.rest.at[0]);
+    if (status == 0 && target_confirm(target, &status,
+                                      "take the right to write to %s from the share "
+                                      "that has it, with whatever it has yet to write",
+                                      target->text))
+        status = target_open(target, USE_TAKING_OVER);
+    return report_source(target, target->text, status);
 }
 
 int command_takeover(int argc, char **argv)

@@ -99,11 +99,18 @@ static void write_states(FILE *out, const json_t *shares)
                     !strcmp(states[i], text_of(share, "state")));
         }
     }
-    announce(out, "share_healthy", "1 if it is ok, and no request has waited 10 s but for a lock.",
-             NULL);
+}
+
+static void write_flag(FILE *out, const char *key, const char *help, const json_t *shares)
+{
+    AUTO_FREE char *name = must_printf("share_%s", key);
+    const json_t *share;
+    size_t index;
+
+    announce(out, name, help, NULL);
     json_array_foreach(shares, index, share)
     {
-        write_sample(out, "share_healthy", share, json_is_true(json_object_get(share, "healthy")));
+        write_sample(out, name, share, json_is_true(json_object_get(share, key)));
     }
 }
 
@@ -160,6 +167,10 @@ void metrics_write(FILE *out, const json_t *reply)
     if (!reply)
         return;
     write_states(out, shares);
+    write_flag(out, "healthy", "1 if it is ok, and no request has waited 10 s but for a lock.",
+               shares);
+    write_flag(out, "standby", "1 if its guest is elsewhere, or another share is the writer.",
+               shares);
     for (size_t i = 0; i < ARRAY_LEN(share_metrics); i++)
         write_metric(out, &share_metrics[i], shares);
     announce(out, "request_duration_seconds",

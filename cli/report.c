@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include "core/log.h"
+#include "proto/control.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -63,4 +64,13 @@ int finish_report(int status)
         return status;
     log_error("cannot print the result: %s", strerror(errno));
     return EXIT_FAILURE;
+}
+
+int report_done(bool json)
+{
+    json_t *report = json_pack("{si}", "schema", CONTROL_SCHEMA);
+    if (json)
+        print_json(report);
+    json_decref(report);
+    return finish_report(EXIT_SUCCESS);
 }

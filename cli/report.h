@@ -22,3 +22,6 @@ void print_json(const json_t *object);
 
 /* Returns `status`, or EXIT_FAILURE with the reason logged if stdout could not be written. */
 int finish_report(int status);
+
+/* Ends a command that has nothing to tell: --json still gets its one object. */
+int report_done(bool json);

@@ -22,9 +22,8 @@ static const char usage[] =
     "once the source has been reached, and takes the share options of 'pvnfsd --help'. 'remove'\n"
     "makes pending writes stable, and deletes no file.\n"
     "\n"
-    "'show' prints the QEMU arguments and libvirt XML for a share. 'kernel' copies its vmlinuz "
-    "and\n"
-    "initrd.img to DIR, for a guest whose root it is.\n"
+    "'show' prints the QEMU arguments and libvirt XML for a share. 'kernel' copies its vmlinuz\n"
+    "and initrd.img to DIR, for a guest whose root it is.\n"
     "\n" CONTROL_USAGE
     "  --force         remove a share that a guest is using, which then hangs\n" JSON_USAGE;
 
@@ -36,6 +35,15 @@ static int call(const struct control_arguments *arguments, json_t *request)
         print_json(reply);
     json_decref(reply);
     return finish_report(status);
+}
+
+static void warn_of_standby(const struct control_arguments *arguments)
+{
+    json_t *share;
+    if (share_look_up(arguments, &share) == 0 && json_is_true(json_object_get(share, "standby")))
+        log_warn("share %s stands by for a migration, and no guest can mount it: %s",
+                 text_of(share, "name"), text_of(share, "last_error"));
+    json_decref(share);
 }
 
 static int add(struct control_arguments *arguments)
@@ -57,7 +65,10 @@ static int add(struct control_arguments *arguments)
                                       "directory", directory ?: "/", "arguments", words)
                           : NULL;
     json_decref(words);
-    return call(arguments, request);
+    int status = call(arguments, request);
+    if (status == 0)
+        warn_of_standby(arguments);
+    return status;
 }
 
 static int remove_share(struct control_arguments *arguments)

@@ -167,5 +167,5 @@ int share_kernel(struct control_arguments *arguments)
         status = EXIT_FAILURE;
     }
     json_decref(share);
-    return status;
+    return status ?: report_done(arguments->json);
 }

@@ -185,13 +185,14 @@ static YIELDS int delete_one(struct target *target, char **words)
         return status
                    ?: target_status(target,
                                     error_set(&target->job.error, -1, SNAPSHOT_UNKNOWN, words[0]));
-    if (info->clones && target->dry_run)
+    /* The deletion's own refusal names the clone, but nobody should be asked in vain. */
+    if (info->clones && (target->dry_run || !target->yes))
         return target_status(target,
-                             error_set(&target->job.error, -1, "a clone needs this snapshot"));
-    if (!target_confirm(target, &status, "delete snapshot '%s', which holds %s", info->name,
-                        size_text((double)info->bytes).text))
-        return status;
-    status = change(target, "delete", words[0], false);
+                             error_set(&target->job.error, -1,
+                                       "a clone needs this snapshot; 'pvnfs clone list' names it"));
+    if (target_confirm(target, &status, "delete snapshot '%s', which holds %s", info->name,
+                       size_text((double)info->bytes).text))
+        status = change(target, "delete", words[0], false);
     if (status == 0)
         target_report(target, json_pack("{s[s]}", "deleted", shown(words[0]).text));
     return status;
@@ -229,13 +230,11 @@ static YIELDS int run_create(struct target *target)
     struct control_arguments *arguments = &target->arguments;
     bool full = control_take_switch(arguments, "--full");
     target->stack.shared = control_take_switch(arguments, "--shared");
-    if (!control_expect(arguments, 3, 3, "snapshot"))
+    if (!control_expect(arguments, 3, 3, "snapshot") || target_refuses_dry_run(target))
         return EXIT_USAGE;
     const char *name = arguments->rest.at[2];
-    int status = target_find(target, arguments->rest.at[1], false);
-    if (status || target->dry_run)
-        return status;
-    status = change(target, "create", name, full);
+    int status =
+        target_find(target, arguments->rest.at[1], false) ?: change(target, "create", name, full);
     if (status == 0)
         target_report(target, json_pack("{ss sb}", "name", name, "full", full));
     return status;

@@ -64,6 +64,11 @@ int target_status(struct target *target, int result)
     return EXIT_FAILURE;
 }
 
+static bool is_source(const char *word)
+{
+    return strpbrk(word, "/:\\") || word[0] == '.';
+}
+
 int target_source(struct target *target, const char *text)
 {
     struct error error;
@@ -77,10 +82,19 @@ int target_source(struct target *target, const char *text)
     return EXIT_USAGE;
 }
 
+int target_idle_source(struct target *target, const char *word)
+{
+    if (is_source(word) || access(word, F_OK) == 0)
+        return target_source(target, word);
+    log_error("there is no directory '%s', and a share's name will not do here; give its source",
+              word);
+    return EXIT_FAILURE;
+}
+
 int target_find(struct target *target, const char *word, bool drain)
 {
     bool has_daemon = access(target->arguments.socket, F_OK) == 0;
-    if (strpbrk(word, "/:\\") || word[0] == '.' || (!has_daemon && access(word, F_OK) == 0))
+    if (is_source(word) || (!has_daemon && access(word, F_OK) == 0))
         return target_source(target, word);
 
     json_t *request =
@@ -140,10 +154,19 @@ bool target_confirm(struct target *target, int *status, const char *format, ...)
     return false;
 }
 
+bool target_refuses_dry_run(const struct target *target)
+{
+    if (target->dry_run)
+        log_error("this command discards nothing, so it has no --dry-run");
+    return target->dry_run;
+}
+
 void target_report(struct target *target, json_t *object)
 {
     json_t *report = json_pack("{si}", "schema", 1);
     json_object_update_new(report, object);
+    if (target->dry_run)
+        json_object_set_new(report, "dry_run", json_true());
     if (target->arguments.json)
         print_json(report);
     json_decref(report);

@@ -38,6 +38,7 @@ char *absolute_source(const char *text);
 /* These return an exit status, with the reason logged. `drain` makes a share's writes stable. */
 int target_find(struct target *target, const char *word, bool drain);
 int target_source(struct target *target, const char *text);
+int target_idle_source(struct target *target, const char *word);
 YIELDS int target_open(struct target *target, enum snapshot_use use);
 YIELDS void target_close(struct target *target);
 /* For the result of a function of snapshot/snapshot.h. */
@@ -45,6 +46,8 @@ int target_status(struct target *target, int result);
 
 /* Whether to go ahead. If not, *status says how to exit. */
 bool target_confirm(struct target *target, int *status, const char *format, ...) PRINTF(3, 4);
+/* For a command that only makes something. Logs the mistake. */
+bool target_refuses_dry_run(const struct target *target);
 
 /* Text from a source, made safe to print. It lasts until the end of the expression. */
 struct shown {

@@ -128,7 +128,7 @@ int run_anonymize(const struct trace_arguments *arguments)
         trace_writer_discard(writer);
     explicit_bzero(key, sizeof(key));
     trace_reader_close(reader);
-    return result < 0 ? trace_fail(&error) : EXIT_SUCCESS;
+    return result < 0 ? trace_fail(&error) : report_done(arguments->json);
 }
 
 static const struct verb {

@@ -310,16 +310,22 @@ static YIELDS int site_open(struct site *site, struct fs *backend, struct names 
     return result == -ENOENT ? 0 : result ?: folder_list(&site->store.home, stored);
 }
 
+static YIELDS int site_expect(struct site *site, struct fs *backend, struct job *job)
+{
+    NAMES(stored);
+    int result = explain(job, site_open(site, backend, &stored), "cannot read .pvnfs");
+    if (result == 0 && !is_clone_store(&stored))
+        return error_set(&job->error, -ENOENT, "it is not a clone");
+    return result;
+}
+
 /* Does `work` as the clone's writer. Takes over `backend`. */
 static YIELDS int on_site(
     struct fs *backend, const struct snapshot_options *options, struct job *job,
     YIELDS int (*work)(struct site *site, const struct snapshot_options *options, struct job *job))
 {
     struct site site;
-    NAMES(stored);
-    int result = explain(job, site_open(&site, backend, &stored), "cannot read .pvnfs");
-    if (result == 0 && !is_clone_store(&stored))
-        result = error_set(&job->error, -ENOENT, "it is not a clone");
+    int result = site_expect(&site, backend, job);
     result = result ?: load(site.clone, options->who, false, &job->error) ?: work(&site, options, job);
     site_close(&site);
     CALL(backend, destroy);
@@ -356,6 +362,16 @@ static YIELDS int delete_site(struct site *site, const struct snapshot_options *
     if (result < 0)
         return job->error.text[0] ? result : explain(job, result, "cannot delete the clone");
     return wind_up(clone, options, &job->error);
+}
+
+int clone_check_deletion(struct fs *backend, const struct snapshot_options *options,
+                         struct job *job)
+{
+    struct site site;
+    int result = site_expect(&site, backend, job) ?: refuse_for_clones(&site.store, 0, &job->error);
+    site_close(&site);
+    CALL(backend, destroy);
+    return result;
 }
 
 int clone_delete(struct fs *backend, const struct snapshot_options *options, struct job *job)

@@ -94,7 +94,9 @@ YIELDS int clone_create(struct fs *top, const char *origin, const char *name, st
 YIELDS int clone_list(struct fs *top, struct clone_info **out, size_t *count, struct job *job);
 /* Lets go of a clone whose directory was removed by hand. */
 YIELDS int clone_disown(struct fs *top, const struct clone_info *clone, struct job *job);
-/* These two take over `backend`, which is the clone's. */
+/* These three take over `backend`, which is the clone's. The first only reads. */
+YIELDS int clone_check_deletion(struct fs *backend, const struct snapshot_options *options,
+                                struct job *job);
 YIELDS int clone_delete(struct fs *backend, const struct snapshot_options *options,
                         struct job *job);
 YIELDS int clone_flatten(struct fs *backend, const struct snapshot_options *options,

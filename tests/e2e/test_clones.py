@@ -1,5 +1,6 @@
 """`pvnfs clone`, seen through host mounts and on the server's side."""
 
+import json
 import os
 import shutil
 
@@ -144,6 +145,66 @@ def test_places_that_cannot_take_a_clone(lab):
         assert complaint in line
     assert sorted(os.listdir(top.directory)) == ["origin", "used"]
     assert "not a clone" in pvnfs("clone", "delete", origin.url, "--yes", status=1).stderr
+
+
+@pytest.mark.sanitize
+def test_a_dry_run_or_a_question_comes_only_for_what_can_be_done(lab):
+    top = lab.source("local")
+    origin, clone = origin_with_snapshot(top), part_of(top, "clone")
+    Target(origin).clone("base", clone)
+    Target(clone).snapshot("create", "own")
+    Target(clone).snapshot("create", "spare")
+    leaf = part_of(top, "leaf")
+    Target(clone).clone("own", leaf)
+    before = contents(top.directory)
+
+    for complaint, *words in [
+        ("not a clone", "clone", "delete", origin.url),
+        ("flatten that clone first", "clone", "delete", clone.url),
+        ("a clone needs this snapshot", "snapshot", "delete", origin.url, "base"),
+        ("give its source", "clone", "delete", "web1"),
+        ("give its source", "takeover", "web1"),
+    ]:
+        for more in ((), ("--dry-run",)):
+            [line] = pvnfs(*words, *more, status=1, input="y\n").stderr.splitlines()
+            assert complaint in line
+    for words in [
+        ("snapshot", "create", origin.url, "new"),
+        ("clone", "create", origin.url, "base", f"{top.url}/new"),
+        ("clone", "flatten", leaf.url),
+    ]:
+        assert "has no --dry-run" in pvnfs(*words, "--dry-run", status=2).stderr
+    for subject, *words in [
+        ({"source": leaf.url}, "clone", "delete", leaf.url),
+        ({"source": leaf.url}, "clone", "delete", leaf.url, "--origin", clone.url),
+        ({"source": leaf.url}, "takeover", leaf.url),
+        ({"deleted": ["spare"]}, "snapshot", "delete", clone.url, "spare"),
+        ({"deleted": ["spare"]}, "snapshot", "prune", clone.url, "--keep", "0"),
+    ]:
+        report = json.loads(pvnfs(*words, "--dry-run", "--json").stdout)
+        assert report == {"schema": 1, "dry_run": True, **subject}
+    assert contents(top.directory) == before
+
+    assert pvnfs("clone", "delete", leaf.url, input="y\n").stderr.endswith("[y/N] ")
+    assert os.listdir(leaf.directory) == []
+
+
+def test_a_second_share_of_a_clone_says_that_it_stands_by(lab):
+    top = lab.source("nfs4.2")
+    origin, clone = origin_with_snapshot(top), part_of(top, "clone")
+    Target(origin).clone("base", clone)
+    service = lab.service({})
+
+    def add(name) -> str:
+        socket = "--socket-path", service.socket_of(name)
+        return pvnfs("share", "add", name, clone.url, *socket, "--control", service.control).stderr
+
+    assert add("first") == ""
+    warning = add("second")
+    assert "share second stands by" in warning and "held by share first" in warning
+    metrics = pvnfs("metrics", "--control", service.control).stdout.splitlines()
+    assert 'pvnfs_share_standby{share="first"} 0' in metrics
+    assert 'pvnfs_share_standby{share="second"} 1' in metrics
 
 
 def test_a_clone_that_was_removed_by_hand(lab):

@@ -447,3 +447,12 @@ def test_a_journal_that_is_damaged_or_newer(lab):
         assert complaint in refusal_to_serve(lab, source)
         shutil.copy(good, journal)
     assert list(Target(source).space()) == ["s"]
+
+
+def test_a_newer_format_is_refused_where_there_are_only_full_snapshots(lab):
+    source = lab.source("local")
+    Target(source).snapshot("create", "s", "--full", "--shared")
+    header = (b"pvnfsjnl" + struct.pack(">I", 2)).ljust(40, b"\0")
+    (source.directory / f".pvnfs/snapshots-{1:016x}").write_bytes(header)
+    assert "use a newer pvnfs" in refusal_to_serve(lab, source, "--shared")
+    assert "use a newer pvnfs" in Target(source).refusal("delete", "s", "--yes")

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import shutil
 import signal
@@ -79,7 +80,8 @@ def test_anonymizing_leaves_no_name_or_id_and_keeps_the_shape(built):
 
 def test_the_key_decides(built, tmp_path):
     def anonymized(*options):
-        pvnfs("trace", "anonymize", built / "plain", "-o", tmp_path / "out", *options)
+        words = "anonymize", built / "plain", "-o", tmp_path / "out", "--json", *options
+        assert json.loads(pvnfs("trace", *words).stdout) == {"schema": 1}
         return (tmp_path / "out").read_bytes()
 
     (tmp_path / "key").write_bytes(b"sixteen or more bytes\n")
