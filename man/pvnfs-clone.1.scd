@@ -18,22 +18,23 @@ needs its origin, and is *not plain files* until it is flattened. Any host that
 can reach both may serve it, one at a time, while the origin keeps changing. It
 can itself have snapshots and clones.
 
-_TARGET_ is a running share's name, or a source.
+_TARGET_ is a running share's name, or a source. _SOURCE_ is the clone's own, and
+no share may be serving it.
 
 *create*
 	_NEW_SOURCE_ is a new or empty directory outside the origin, on any kind of
-	source.
+	source. Its parent must exist.
 
 *list*
 	Prints each clone of _TARGET_'s snapshots.
 
 *flatten*
 	Copies everything into the clone's directory as plain files, and releases
-	the snapshot. The clone must be idle, and have no snapshots of its own. It is
-	refused while a share may have left writes in a write-back log.
+	the snapshot. The clone must have no snapshots of its own. It is refused
+	while a share may have left writes in a write-back log.
 
 *delete*
-	Discards an idle clone with its snapshots, and leaves its directory empty.
+	Discards the clone with its snapshots, and leaves its directory empty.
 
 After a crash, run the same command again.
 
@@ -43,7 +44,7 @@ After a crash, run the same command again.
 	Only release the snapshot, for a clone whose directory is gone.
 
 *--dry-run*
-	Say what would be discarded, and change nothing.
+	Say what *delete* would discard, and change nothing.
 
 *--yes*
 	Do not ask first.

@@ -27,7 +27,8 @@ the daemon does not answer, it prints *pvnfs_up 0* and exits 1.
 # FILES
 
 _pvnfs-metrics.service_
-	Listens on 127.0.0.1:9649, once enabled.
+	Listens on 127.0.0.1:9649, once enabled. If the daemon does not run as root,
+	give this unit the same *User=*.
 
 # SEE ALSO
 

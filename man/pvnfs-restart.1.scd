@@ -16,7 +16,7 @@ made. Guests keep their mounts, open files and locks, and see a short pause. The
 command returns once the new program serves.
 
 Nothing changes if the new program cannot take over, if it rejects the
-configuration, or if that has lost a share that a guest is using.
+configuration, or if that drops or moves a share that a guest is using.
 
 # OPTIONS
 

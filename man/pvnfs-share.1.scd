@@ -2,7 +2,7 @@ pvnfs-share(1)
 
 # NAME
 
-pvnfs-share - add, remove and list a running daemon's shares
+pvnfs-share - change a running daemon's shares, and set guests up on them
 
 # SYNOPSIS
 
@@ -18,7 +18,9 @@ Changes what a running daemon serves. Its configuration file stays as it is.
 
 *add*
 	Returns once the source has been reached. It takes the share options of
-	*pvnfsd*(1).
+	*pvnfsd*(1). If another share is the source's one writer, it warns, and the
+	new share stands by for a migration. The share outlasts *pvnfs restart*, but
+	not a stop of the daemon.
 
 *remove*
 	Makes pending writes stable and closes the share. It deletes no file.
@@ -37,7 +39,7 @@ Changes what a running daemon serves. Its configuration file stays as it is.
 # OPTIONS
 
 *--tag* _TAG_
-	The name that the guest mounts (_NAME_).
+	The name that the guest mounts, of up to 36 bytes. The default is _NAME_.
 
 *--format* *qemu*|*libvirt*|*launched*
 	Print only QEMU's arguments, or only libvirt's *<filesystem>*: with the

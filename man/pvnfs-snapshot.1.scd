@@ -48,8 +48,9 @@ a relative directory as _./DIR_.
 	Deletes all but the newest _N_, and those that clones need.
 
 *verify*
-	Names the files that were changed behind the daemon's back, and exits 1 if
-	there are any. Reading such a file in the snapshot gives an I/O error.
+	Names the files that were changed behind the daemon's back or whose saved data
+	is missing, and exits 1 if there are any. Reading such a file in the snapshot
+	gives an I/O error.
 
 While a source has instant snapshots, only one share may write to it, and no
 other client should.
@@ -60,14 +61,15 @@ other client should.
 	Make an independent copy, on the server if it can copy.
 
 *--shared*
-	Other clients write to this source, so allow only *--full*. Implied by a
-	running share's own *--shared*.
+	Other clients write to this source, so allow only *--full*. The source does
+	not remember it. Implied by a running share's own *--shared*.
 
 *--keep* _N_
 	How many snapshots *prune* leaves.
 
 *--dry-run*
-	Say what would be discarded, and change nothing.
+	Say what *rollback*, *delete* or *prune* would discard, and change nothing.
+	A JSON report then has *"dry_run": true*.
 
 *--yes*
 	Do not ask first.
@@ -83,9 +85,9 @@ other client should.
 Restore one file from a share that is running:
 
 ```
-pvnfs mount nfs://filer/vol/pg1 /mnt/old --snapshot monday
-cp /mnt/old/postgresql.conf .
-umount /mnt/old
+pvnfs mount nfs://filer/vol/pg1 /mnt --snapshot monday
+cp /mnt/postgresql.conf .
+umount /mnt
 ```
 
 # SEE ALSO

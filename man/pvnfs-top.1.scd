@@ -10,8 +10,8 @@ pvnfs-top - watch what each share is doing
 
 # DESCRIPTION
 
-Shows the shares, busiest first. On a terminal it goes on until *q*. The first
-line is about the host's cache as a whole.
+Shows the shares, busiest first. On a terminal it goes on until *q*. If the
+host has a cache, the first line is about that as a whole.
 
 *IOPS*, *READ/s*, *WRITE/s*
 	The guest's requests of every kind, and its bytes, in the last interval.
@@ -39,10 +39,10 @@ line is about the host's cache as a whole.
 # OPTIONS
 
 *--interval* _SECONDS_
-	Between reports, at least 0.1 (2).
+	Between reports, at least 0.1. The default is 2.
 
 *--count* _N_
-	Stop after so many (1, unless on a terminal).
+	Stop after so many. The default is 1, unless on a terminal.
 
 *--control* _SOCK_, *--json*
 	See *pvnfs*(1). Each report is one object.

@@ -80,7 +80,7 @@ contents.
 	Leave the scratch folder.
 
 *--partial*
-	Use a damaged trace up to the damage.
+	Use a damaged or unfinished trace up to the damage.
 
 *--control* _SOCK_, *--json*
 	See *pvnfs*(1).
