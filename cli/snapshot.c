@@ -20,8 +20,8 @@ static const char usage[] =
     "TARGET is a running share's name, or a SOURCE that no daemon is serving. A snapshot is one\n"
     "instant across all files; guests read it at .snapshots/NAME. 'diff' lists what was Added,\n"
     "Deleted or Modified since, or up to a second snapshot. 'rollback' needs the share unmounted.\n"
-    "'verify' finds files that were changed behind pvnfs's back. 'prune' deletes all but the\n"
-    "newest N, and those that clones need.\n"
+    "'verify' finds files that were changed behind pvnfs's back. 'prune' keeps the newest N\n"
+    "and those that clones need, and deletes the rest.\n"
     "\n"
     "  --full          make an independent copy\n"
     "  --shared        other clients write to the source, so allow only --full\n" TARGET_USAGE;

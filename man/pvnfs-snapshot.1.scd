@@ -45,7 +45,7 @@ a relative directory as _./DIR_.
 	Frees the snapshot's space. It is refused while a clone needs the snapshot.
 
 *prune*
-	Deletes all but the newest _N_, and those that clones need.
+	Keeps the newest _N_ and those that clones need, and deletes the rest.
 
 *verify*
 	Names the files that were changed behind the daemon's back or whose saved data
