@@ -139,49 +139,76 @@ static int flush(struct control_arguments *arguments, json_t **reply)
     return result ?: flush_one(arguments, NULL, reply);
 }
 
-/* What a drop would discard, to free; or NULL with the reason logged. */
-static char *describe_loss(const json_t *state, const char *share)
+/* The log of `share`, if it can be discarded; otherwise NULL, with the reason logged. */
+static const json_t *find_idle_log(const json_t *state, const char *share)
 {
     const json_t *log;
     size_t index;
 
-    if (!share)
-        return must_printf(
-            "%s of cached data, which the sources also have",
-            size_text(number_of(state, "used_bytes") - number_of(state, "log_bytes")).text);
     json_array_foreach(json_object_get(state, "logs"), index, log)
     {
-        if (!strcmp(text_of(log, "share"), share))
-            return must_printf("up to %s of synced writes that %s has never received",
-                               SIZE(log, "bytes"), text_of(log, "source"));
+        if (strcmp(text_of(log, "share"), share) != 0)
+            continue;
+        if (!json_is_true(json_object_get(log, "served")))
+            return log;
+        log_error("share %s is using its log; 'pvnfs cache flush' drains it", share);
+        return NULL;
     }
     log_error("the cache has no log of a share named %s; 'pvnfs cache status' lists them", share);
     return NULL;
+}
+
+/* What a drop would discard, to free, and its size; or NULL with the reason logged. */
+static char *describe_loss(const json_t *state, const char *share, double *bytes)
+{
+    if (!share) {
+        *bytes = number_of(state, "used_bytes") - number_of(state, "log_bytes");
+        return must_printf("%s of cached data, which the sources also have",
+                           size_text(*bytes).text);
+    }
+    const json_t *log = find_idle_log(state, share);
+    if (!log)
+        return NULL;
+    *bytes = number_of(log, "bytes");
+    return must_printf("up to %s of synced writes that %s has never received",
+                       size_text(*bytes).text, text_of(log, "source"));
 }
 
 static int drop(struct control_arguments *arguments, json_t **reply)
 {
     bool dry_run = control_take_switch(arguments, "--dry-run"),
          yes = control_take_switch(arguments, "--yes");
-    size_t words = 1 + control_take_switch(arguments, "--log");
+    AUTO_FREE char *share = control_take_value(arguments, "--log");
+    double bytes = 0;
     json_t *state;
 
-    if (!control_expect(arguments, words, words, "cache"))
+    if (!control_expect(arguments, 1, 1, "cache"))
         return EXIT_USAGE;
-    const char *share = words == 2 ? arguments->rest.at[1] : NULL;
+    if (share && !*share) {
+        log_error("--log needs the name of a share");
+        return EXIT_USAGE;
+    }
     int result = ask_status(arguments, &state);
-    AUTO_FREE char *loss = result ? NULL : describe_loss(state, share);
+    AUTO_FREE char *loss = result ? NULL : describe_loss(state, share, &bytes);
     json_decref(state);
     if (!loss)
         return EXIT_FAILURE;
     if (dry_run) {
-        *reply = json_pack("{si ss}", "schema", 1, "would_drop", loss);
-        return !arguments->json && printf("would drop %s\n", loss) < 0;
+        *reply = json_pack("{si sb}", "schema", 1, "dry_run", true);
+    } else {
+        AUTO_FREE char *question = must_printf("drop %s", loss);
+        if (!yes && !confirm(question))
+            return EXIT_FAILURE;
+        result = control_call(arguments->socket,
+                              json_pack("{ss ss*}", "command", "cache drop", "log", share), NEVER,
+                              reply);
+        if (result)
+            return result;
     }
-    if (!yes && !confirm("Drop %s?", loss))
-        return EXIT_FAILURE;
-    return control_call(arguments->socket,
-                        json_pack("{ss ss*}", "command", "cache drop", "log", share), NEVER, reply);
+    json_object_set_new(*reply, "bytes", json_integer((json_int_t)bytes));
+    if (!arguments->json)
+        printf("%s %s\n", dry_run ? "would drop" : "dropped", loss);
+    return EXIT_SUCCESS;
 }
 
 static int check(struct control_arguments *arguments, json_t **reply)

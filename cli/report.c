@@ -4,7 +4,6 @@
 #include "proto/control.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,23 +31,17 @@ struct size_text size_text(double bytes)
     return out;
 }
 
-bool confirm(const char *format, ...)
+bool confirm(const char *question)
 {
-    char question[1024], answer[16];
-    va_list arguments;
+    char answer[16];
 
-    va_start(arguments, format);
-    vsnprintf(question, sizeof(question), format, arguments);
-    va_end(arguments);
-    if (!isatty(STDIN_FILENO)) {
-        log_error("%s There is no terminal to ask at; give --yes", question);
-        return false;
-    }
-    fprintf(stderr, "%s [y/N] ", question);
-    if (fgets(answer, sizeof(answer), stdin) &&
-        (!strcasecmp(answer, "y\n") || !strcasecmp(answer, "yes\n")))
+    fprintf(stderr, "%s? [y/N] ", question);
+    bool answered = fgets(answer, sizeof(answer), stdin);
+    if (answered && (!strcasecmp(answer, "y\n") || !strcasecmp(answer, "yes\n")))
         return true;
-    log_error("nothing was done");
+    if (!answered || !isatty(STDIN_FILENO))
+        fputc('\n', stderr);
+    log_error("nothing was changed; --yes goes ahead without asking");
     return false;
 }
 

@@ -15,8 +15,8 @@ struct size_text {
 };
 struct size_text size_text(double bytes);
 
-/* Asks at the terminal. Without one, or without a yes, says that nothing was done. */
-bool confirm(const char *format, ...) PRINTF(1, 2);
+/* Asks on stderr and reads stdin. Without a yes, says that nothing was changed. */
+bool confirm(const char *question);
 
 void print_json(const json_t *object);
 

@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 struct shown shown(const char *text)
@@ -131,7 +130,7 @@ int target_open(struct target *target, enum snapshot_use use)
 
 bool target_confirm(struct target *target, int *status, const char *format, ...)
 {
-    char question[PATH_MAX + 200], answer[16];
+    char question[PATH_MAX + 200];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(question, sizeof(question), format, arguments);
@@ -143,13 +142,8 @@ bool target_confirm(struct target *target, int *status, const char *format, ...)
         fprintf(stderr, "would %s\n", shown(question).text);
     if (target->dry_run || target->yes)
         return !target->dry_run;
-    fprintf(stderr, "%s? [y/N] ", shown(question).text);
-    bool answered = fgets(answer, sizeof(answer), stdin);
-    if (answered && (!strcasecmp(answer, "y\n") || !strcasecmp(answer, "yes\n")))
+    if (confirm(shown(question).text))
         return true;
-    if (!answered || !isatty(STDIN_FILENO))
-        fputc('\n', stderr);
-    log_error("nothing was changed; --yes goes ahead without asking");
     *status = EXIT_FAILURE;
     return false;
 }

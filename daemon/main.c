@@ -264,8 +264,10 @@ static int open_store(void *error)
 {
     const struct options *options = &program.config.options;
     int result = store_open(&options->store, &program.daemon.store, error);
-    if (result == 0 && options->log_to_discard && !program.succession.has_predecessor)
-        store_discard_log(program.daemon.store, options->log_to_discard);
+    if (result == 0 && options->log_to_discard && !program.succession.has_predecessor &&
+        store_discard_log(program.daemon.store, options->log_to_discard) == -ENOENT)
+        log_warn("--cache-discard-log: the cache has no log of a share named %s",
+                 options->log_to_discard);
     return result;
 }
 

@@ -264,9 +264,10 @@ void store_status(struct store *store, struct store_status *out)
         .segment_size = store->segment_blocks * BLOCK,
     };
     for (uint32_t i = 1; i <= usable; i++) {
-        out->used += store->segments[i].used * BLOCK;
-        out->most_uses = MAX(out->most_uses, store->segments[i].uses);
-        uses += store->segments[i].uses;
+        const struct segment *segment = &store->segments[i];
+        out->used += (segment->log ? store->segment_blocks : segment->used) * BLOCK;
+        out->most_uses = MAX(out->most_uses, segment->uses);
+        uses += segment->uses;
     }
     store_unlock(store);
     out->mean_uses = usable ? (double)uses / usable : 0;

@@ -282,7 +282,8 @@ def test_drop_and_check(lab, server):
     check_tree(fs, server)
 
     assert "--yes" in cache(daemon, "drop", status=1)
-    assert "cached data" in cache(daemon, "drop", "--dry-run")["would_drop"]
+    would = cache(daemon, "drop", "--dry-run")
+    assert would["dry_run"] and would["bytes"] >= TOTAL
     before = nas_reads(daemon)
     check_tree(fs, server)
     cache(daemon, "drop", "--yes")

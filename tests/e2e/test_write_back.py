@@ -211,6 +211,31 @@ def test_a_log_goes_only_to_its_own_source(lab):
     assert path.read_bytes() == b"old old old"
 
 
+def test_only_a_log_that_is_not_in_use_can_be_dropped(lab):
+    source, options = lab.source("local"), holding_back(lab)
+    path = leave_a_log(lab, source, options)
+    store = f"cache-dir = {store_file(options).parent}"
+    settings = store, "cache-mode = write-back", "cache-drain-delay = 3600"
+    service = lab.service({"other": str(lab.directory())}, *settings)
+    fs = lab.virtiofs(service)
+    file = fs.create(ROOT, "f")
+    fs.write(file, b"new")
+    fs.fsync(file)
+
+    status = cache(service, "status")
+    assert status["used_bytes"] >= status["log_bytes"] > 0
+    assert "is using its log" in cache(service, "drop", "--log", "other", "--dry-run", status=1)
+    assert "needs the name" in cache(service, "drop", "--yes", "--log", status=2)
+    would = cache(service, "drop", "--log", "default", "--dry-run")
+    assert would.pop("dry_run") and would["bytes"] > 0
+    assert cache(service, "drop", "--log=default", "--yes") == would
+    assert [log["share"] for log in cache(service, "status")["logs"]] == ["other"]
+    service.stop()
+    daemon = lab.daemon(source, *options, "--cache-discard-log", "default")
+    assert "has no log of a share named default" in daemon.log()
+    assert path.read_bytes() == b"old old old"
+
+
 def block_of(number: int) -> bytes:
     return struct.pack("<Q", number) * (BLOCK // 8)
 
