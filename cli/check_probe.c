@@ -188,6 +188,7 @@ int check_probe(const char *text, const struct stack_options *options, struct fi
     opening.smb = options->smb;
     fs_cred_of_process(&probe.self);
     int result = source_parse(text, &out->source, error)
+                     ?: stack_read_credentials(&out->source, &opening, error)
                      ?: stack_open_backend(&out->source, &opening, &health, &probe.fs, error);
     if (result)
         return result;

@@ -79,6 +79,18 @@ static int check_paths(struct mount *mount, const char *directory, struct error 
     return 0;
 }
 
+/* Only for the mount's flags: the daemon is what refuses changes. */
+static bool reads_only(const struct mount *mount)
+{
+    for (size_t i = 0; i < mount->options.count; i++) {
+        const char *word = mount->options.at[i];
+        if (!strcmp(word, "--readonly") || !strcmp(word, "--readonly=yes") ||
+            !strcmp(word, "--snapshot") || !strncmp(word, "--snapshot=", strlen("--snapshot=")))
+            return true;
+    }
+    return false;
+}
+
 static void log_for_libfuse(enum fuse_log_level level, const char *format, va_list args)
 {
     char text[512];
@@ -97,7 +109,7 @@ static struct fuse_session *attach(const struct mount *mount)
     fuse_opt_add_opt_escaped(&options, name);
     if (geteuid() == 0)
         fuse_opt_add_opt(&options, "allow_other");
-    if (words_contain(&mount->options, "--readonly"))
+    if (reads_only(mount))
         fuse_opt_add_opt(&options, "ro");
 
     struct fuse_args args = FUSE_ARGS_INIT(3, ((char *[]){"pvnfs", "-o", options, NULL}));
@@ -208,9 +220,7 @@ static int serve(struct mount *mount)
     if (pipe2(ready, O_CLOEXEC) < 0 || pipe2(log, O_CLOEXEC) < 0)
         log_fatal("cannot make a pipe: %s", strerror(errno));
     mount_end_await(mount->source);
-    bool reads_only = words_contain(&mount->options, "--readonly") ||
-                      words_contain(&mount->options, "--snapshot");
-    mount->callers = reads_only ? -1 : mount_end_listen(mount->source);
+    mount->callers = reads_only(mount) ? -1 : mount_end_listen(mount->source);
     struct fuse_session *session = attach(mount);
     if (!session)
         return EXIT_FAILURE;

@@ -180,7 +180,10 @@ static int report_failure(const struct run *run, int failure)
         const struct child *daemon = &run->shares[i].daemon;
         bool refused = failure == -ECHILD && WIFEXITED(daemon->status) && daemon->status;
         if (refused && run->port < 0) {
+            AUTO_FREE char *log = child_log(daemon);
             child_show_log(daemon);
+            if (strstr(log, "unknown argument"))
+                log_error("if that is the command, put -- before it");
             return WEXITSTATUS(daemon->status) == EXIT_USAGE ? EXIT_USAGE : EXIT_FAILURE;
         }
     }

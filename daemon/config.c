@@ -62,11 +62,6 @@ static const char *share_name(const struct config_line *line)
     return rest + strspn(rest, " \t");
 }
 
-static const char *option_for(const struct config_line *line)
-{
-    return strcmp(line->key, "source") ? line->key : "shared-dir";
-}
-
 /* Where `line`'s key or share was given before; NULL if it is the first. */
 static const struct config_line *earlier_twin(const struct config_lines *lines,
                                               const struct config_line *line)
@@ -78,7 +73,7 @@ static const struct config_line *earlier_twin(const struct config_lines *lines,
         if (line->key && !other->key && !is_daemon_section(line))
             break;
         if (line->key && other->key && is_daemon_section(other) == is_daemon_section(line) &&
-            !strcmp(option_for(other), option_for(line)))
+            !strcmp(option_of_key(other->key), option_of_key(line->key)))
             return other;
     }
     return NULL;
@@ -93,8 +88,8 @@ static int set_key(const struct config_lines *lines, const struct config_line *l
     if (twin && !option_repeats(line->key))
         return complain(error, line, "%s was already given at %s:%d", line->key, twin->file,
                         twin->number);
-    if (options_set_key(options, is_daemon_section(line) ? SCOPE_DAEMON : SCOPE_SHARE,
-                        option_for(line), line->value, directory, error) < 0)
+    if (options_set_key(options, is_daemon_section(line) ? SCOPE_DAEMON : SCOPE_SHARE, line->key,
+                        line->value, directory, error) < 0)
         return complain(error, line, "%s", error->text);
     return 0;
 }
@@ -163,6 +158,8 @@ static int load_files(struct config *config, char *const *words, struct error *e
     }
     if (result == 0)
         result = options_set_words(options, SCOPE_DAEMON, words, NULL, error);
+    if (result == 0 && options_check_cache(options, error) < 0)
+        result = error_set(error, -EINVAL, "%s: [daemon]: %s", options->config_path, error->text);
     for (const struct config_line *line = lines.at; result == 0 && line < lines.at + lines.count;
          line++) {
         if (share_name(line) && !line->key)
@@ -197,6 +194,8 @@ int config_load(struct config *config, char *const *words, struct error *error)
                          "'pvnfsd --help' says more");
     if (share->socket_path && share->listen_fd >= 0)
         return error_set(error, EXIT_USAGE, "give --socket-path or --fd, not both");
+    if (share->socket_path && share->fuse_fd >= 0)
+        return error_set(error, EXIT_USAGE, "a host mount has no socket; leave out --socket-path");
     if (options_finish_share(options, "default", &config->shares[0], error) < 0)
         return EXIT_USAGE;
     /* The daemon's own options point into these strings too, and it may outlive the share. */

@@ -228,7 +228,7 @@ static const char *read_descriptor(const char *text, void *field)
 static const char *read_list(const char *text, void *field)
 {
     words_add(field, text);
-    return NULL;
+    return *text ? NULL : "a value that is not empty";
 }
 
 static const char *read_user(const char *text, void *field)
@@ -403,8 +403,9 @@ static bool is_relative_path(const struct option_kind *kind, const char *value)
             source.kind == SOURCE_LOCAL);
 }
 
-static int set(struct options *options, const struct option_kind *kind, const char *value,
-               const char *directory, struct error *error)
+/* `name` is the option as the user spelled it. */
+static int set(struct options *options, const struct option_kind *kind, const char *name,
+               const char *value, const char *directory, struct error *error)
 {
     struct words *strings = &options->share.strings;
     if (directory && is_relative_path(kind, value))
@@ -414,15 +415,20 @@ static int set(struct options *options, const struct option_kind *kind, const ch
 
     const char *wanted =
         kind->read(strings->at[strings->count - 1], (char *)options + kind->offset);
-    return wanted ? error_set(error, -EINVAL, "%s cannot be '%.200s'; give %s", kind->name, value,
-                              wanted)
+    return wanted ? error_set(error, -EINVAL, "%s cannot be '%.200s'; give %s", name, value, wanted)
                   : 0;
+}
+
+const char *option_of_key(const char *key)
+{
+    return strcmp(key, "source") ? key : "shared-dir";
 }
 
 int options_set_key(struct options *options, enum option_scope scope, const char *key,
                     const char *value, const char *directory, struct error *error)
 {
-    const struct option_kind *kind = find_kind(key, strlen(key));
+    const char *name = option_of_key(key);
+    const struct option_kind *kind = find_kind(name, strlen(name));
     if (!kind || (kind->traits & NOT_IN_FILE))
         return error_set(error, -EINVAL,
                          "unknown key '%.100s'; the keys are the options in 'pvnfsd --help'", key);
@@ -430,7 +436,7 @@ int options_set_key(struct options *options, enum option_scope scope, const char
         return error_set(error, -EINVAL, "%s belongs under [daemon]", key);
     if (scope == SCOPE_DAEMON && (kind->traits & NO_DEFAULT))
         return error_set(error, -EINVAL, "%s belongs under a [share NAME]", key);
-    return set(options, kind, value, directory, error);
+    return set(options, kind, key, value, directory, error);
 }
 
 bool option_repeats(const char *key)
@@ -453,6 +459,8 @@ bool option_takes_value(const char *key)
 int options_set_words(struct options *options, enum option_scope scope, char *const *words,
                       const char *directory, struct error *error)
 {
+    bool given[ARRAY_LEN(kinds)] = {false};
+
     while (*words) {
         const char *word = *words++, *equals = strchr(word, '=');
         const struct option_kind *kind =
@@ -468,11 +476,17 @@ int options_set_words(struct options *options, enum option_scope scope, char *co
             return error_set(error, -EINVAL,
                              "--%s is an option of a share; put it in the configuration file",
                              kind->name);
+        if ((kind->traits & NO_DEFAULT) && given[kind - kinds])
+            return error_set(error, -EINVAL,
+                             "this share already has its --%s; 'pvnfsd --config FILE' serves "
+                             "several shares",
+                             kind->name);
+        given[kind - kinds] = true;
 
         const char *value = equals ? equals + 1 : kind->value ? *words++ : "yes";
         if (!value)
             return error_set(error, -EINVAL, "--%s needs a value, %s", kind->name, kind->value);
-        if (set(options, kind, value, directory, error) < 0)
+        if (set(options, kind, kind->name, value, directory, error) < 0)
             return error_set(error, -EINVAL, "--%s", error->text);
     }
     return 0;
@@ -563,7 +577,7 @@ static bool is_share_name(const char *name)
     return length && length <= SHARE_NAME_MAX;
 }
 
-static int check_cache(const struct options *options, struct error *error)
+int options_check_cache(const struct options *options, struct error *error)
 {
     const struct store_options *store = &options->store;
 
@@ -573,6 +587,9 @@ static int check_cache(const struct options *options, struct error *error)
         return 0;
     const char *idle = options->share.stack.cache.mode == CACHE_WRITE_BACK ? "cache-mode write-back"
                        : store->size                                       ? "cache-size"
+                       : store->write_budget                               ? "cache-write-budget"
+                       : store->format                                     ? "cache-format"
+                       : options->log_to_discard                           ? "cache-discard-log"
                                                                            : NULL;
     return idle ? error_set(error, -EINVAL, "%s needs a cache; give the daemon a cache-dir", idle)
                 : 0;
@@ -595,7 +612,7 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
     share->stack.readonly |= share->stack.snapshot != NULL;
     int result = source_parse(share->source_text, &share->source, error)
                      ?: stack_read_credentials(&share->source, &share->stack, error);
-    result = result ?: check_cache(draft, error);
+    result = result ?: options_check_cache(draft, error);
     if (result < 0)
         return result;
 

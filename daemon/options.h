@@ -81,9 +81,13 @@ int options_set_words(struct options *options, enum option_scope scope, char *co
                       const char *directory, struct error *error);
 int options_set_key(struct options *options, enum option_scope scope, const char *key,
                     const char *value, const char *directory, struct error *error);
+const char *option_of_key(const char *key);
 bool option_repeats(const char *key);
 bool option_exists(const char *key);
 bool option_takes_value(const char *key);
+
+/* Refuses two caches, and an option that needs a cache where there is none. */
+int options_check_cache(const struct options *options, struct error *error);
 
 /* Gives `draft`, which is new, the session options of `share` as `words` change them. */
 int options_for_guest(const struct share_options *share, const struct words *words,

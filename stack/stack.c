@@ -58,6 +58,10 @@ int stack_read_credentials(const struct source *source, struct stack_options *op
                            struct error *error)
 {
     const char *path = options->credentials;
+    if (source->kind == SOURCE_NFS && (options->smb.sign || options->smb.seal))
+        return error_set(
+            error, -EINVAL, "NFS traffic cannot be %s; turn %s off for this source, or use SMB",
+            options->smb.seal ? "encrypted" : "signed", options->smb.seal ? "seal" : "sign");
     if (!path && source->kind == SOURCE_SMB)
         path = getenv("PVNFS_CREDENTIALS");
     if (!path || !*path || options->smb.credentials.given)

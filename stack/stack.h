@@ -22,7 +22,10 @@ struct stack_options {
     bool shared;          /* other clients write to the source too */
 };
 
-/* For a process that will lose sight of the file. Opening a source does this if nobody has. */
+/*
+ * For a process that will lose sight of the file. Opening a source does this if nobody has. It
+ * refuses to sign or seal NFS.
+ */
 int stack_read_credentials(const struct source *source, struct stack_options *options,
                            struct error *error);
 

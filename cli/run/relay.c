@@ -193,8 +193,11 @@ static int step(struct state *state, struct error *error)
         return receive(state, error);
     for (size_t i = 0; i < relay->share_count; i++) {
         if (fds[POLL_SHARES + i].revents)
-            return error_set(error, -ECONNRESET, "the daemon for %s hung up on the guest",
-                             relay->shares[i].name);
+            return error_set(error, -ECONNRESET, "the daemon for %s hung up on the guest%s",
+                             relay->shares[i].name,
+                             state->started || relay->shares[i].daemon.pid
+                                 ? ""
+                                 : "; is another guest using that socket?");
     }
     return 0;
 }

@@ -117,6 +117,14 @@ def test_wrong_url(lab):
     assert_refused(lab, ["nfs://127.0.0.1/export?version=2"], "version", "4.1")
 
 
+def test_nfs_is_never_taken_for_signed_or_encrypted(nfs_server, tmp_path):
+    url, socket_path = nfs_server.url(), tmp_path / "fs.sock"
+    for option, complaint in ("--seal", "cannot be encrypted"), ("--sign", "cannot be signed"):
+        assert complaint in pvnfs("check", url, option, status=1).stderr
+        daemon = run(PVNFSD, "--socket-path", socket_path, "--shared-dir", url, option, status=2)
+        assert complaint in daemon.stderr
+
+
 def test_refused_connection(lab):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

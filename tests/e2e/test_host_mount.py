@@ -48,11 +48,20 @@ def test_sigterm_unmounts(lab):
     assert mount.process.wait(PATIENCE) == 0 and not is_mounted(mount.path)
 
 
+def test_a_snapshot_is_mounted_read_only(lab):
+    source = lab.source("local")
+    pvnfs("snapshot", "create", source.url, "s")
+    for options in ["--snapshot", "s"], ["--snapshot=s"], ["--readonly=yes"]:
+        assert os.statvfs(lab.mount(source, *options).path).f_flag & os.ST_RDONLY
+
+
 def test_a_failure_leaves_nothing_mounted(lab, nfs_server):
     place = lab.directory()
     for status, complaint, *arguments in [
         (1, "/export/absent", nfs_server.url(path="/export/absent"), place),
         (2, "unknown option '--colour'", nfs_server.url(), place, "--colour"),
+        (2, "has no socket", nfs_server.url(), place, "--socket-path", lab.directory() / "s"),
+        (2, "already has its --shared-dir", nfs_server.url(), place, "--shared-dir", "/srv"),
         (1, "one lies inside the other", place.parent, place),
         (1, "give a directory that exists", nfs_server.url(), place / "absent"),
     ]:

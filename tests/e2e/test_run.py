@@ -55,6 +55,8 @@ def running(pid):
     [
         ([], "give a SOURCE"),
         (["/", "ls"], "put -- before the command"),
+        (["/", "--readonly", "ls", "-l"], "put -- before it"),
+        (["/", "--socket-path", "elsewhere"], "already has its --socket-path"),
         (["/", "--cpus", "0"], "from 1 to 64"),
         (["/", "--cpus"], "needs a value"),
         (["/", "--memory=1M"], "at least 256M"),

@@ -73,6 +73,10 @@ def test_config_errors_name_the_file_and_line(tmp_path):
         ("/srv/two", "/srv/two # scratch", 11, "a comment takes a whole line"),
         ("/srv/two", '"/srv/two', 11, "quotes do not match"),
         ("control =", "socket-path =", 3, "belongs under a [share NAME]"),
+        ("control =", "source =", 3, "source belongs under"),
+        ("/srv/two", "", 11, "source cannot be ''"),
+        ("control = /tmp/control.sock", "allow-path =", 3, "not empty"),
+        ("readonly = yes", "seal = yes", 5, "cannot be encrypted"),
         ("[daemon]\n", "\n", 3, "before any"),
         ("[share two]", "[share one]", 10, "already given at"),
         ("[share two]", "[two]", 10, "unknown section"),
@@ -88,6 +92,23 @@ def test_config_errors_name_the_file_and_line(tmp_path):
 
 def test_a_config_without_shares_says_so(tmp_path):
     assert "has no [share NAME] section" in check_config(tmp_path, b"").stderr
+
+
+def test_the_cache_is_checked_even_without_shares(tmp_path):
+    for keys, complaint in [
+        ("cache-dir = a\ncache-device = b", "not both"),
+        ("cache-size = 1G", "cache-size needs a cache"),
+        ("cache-write-budget = 1G", "cache-write-budget needs a cache"),
+        ("cache-format = yes", "cache-format needs a cache"),
+    ]:
+        text = check_config(tmp_path, f"[daemon]\n{keys}".encode(), 1).stderr
+        assert "pvnfs.conf: [daemon]: " in text and complaint in text
+
+
+def test_a_command_line_serves_one_share(tmp_path):
+    first = "--socket-path", tmp_path / "a.sock", "--shared-dir", tmp_path
+    for more in ["--socket-path", tmp_path / "b.sock"], ["-o", f"source={tmp_path}"]:
+        assert "serves several shares" in run(PVNFSD, *first, *more, status=2).stderr
 
 
 def test_conf_d_adds_shares_and_defaults(tmp_path):
@@ -190,7 +211,7 @@ def test_shares_come_and_go(lab, nfs_server):
 
     for status, complaint, name, source, *more in [
         (1, "named a already", "a", place),
-        (1, "is in use", "c", place, "--socket-path", place / "a.sock"),
+        (2, "already has its --socket-path", "c", place, "--socket-path", place / "d.sock"),
         (1, "/export/absent", "c", nfs_server.url(path="/export/absent")),
         (1, "outside the daemon's sandbox", "c", "/etc"),
         (2, "not of a share", "c", place, "--workers", "2"),
@@ -198,6 +219,8 @@ def test_shares_come_and_go(lab, nfs_server):
     ]:
         words = "share", "add", name, source, "--socket-path", place / "c.sock", *more
         assert complaint in ask(daemon, *words, status=status).stderr
+    taken = ask(daemon, "share", "add", "c", place, "--socket-path", place / "a.sock", status=1)
+    assert "is in use" in taken.stderr
     assert shares(daemon).keys() == {"a", "b"} and not (place / "c.sock").exists()
 
     guest = lab.virtiofs(place / "b.sock")

@@ -21,8 +21,8 @@ class Daemon:
         self.socket = directory / "fs.sock"
         self.control = directory / "control.sock"
         self.log_path = directory / "log"
-        command = [PVNFSD, "--socket-path", self.socket, "--shared-dir", url]
-        self._start(*command, *options, **popen_options)
+        socket = [] if "--socket-path" in options else ["--socket-path", self.socket]
+        self._start(PVNFSD, *socket, "--shared-dir", url, *options, **popen_options)
 
     def _start(self, program, *options, **popen_options):
         command = [program, "--control", self.control, "--sandbox", "strict", *options]
