@@ -18,7 +18,8 @@ Root's mount is open to all users, with *nosuid* and *nodev*, and ends with
 
 # OPTIONS
 
-Other options go to *pvnfsd*(1).
+Options follow _DIR_, which must exist. Those not listed here go to *pvnfsd*(1);
+with *--control* _SOCK_, *pvnfs-status*(1) can ask about the mount.
 
 *--foreground*
 	Stay until it is unmounted, and keep logging to stderr.

@@ -13,8 +13,8 @@ pvnfs-run - boot a throwaway guest on a share
 
 Starts a daemon for _SOURCE_, boots a guest with the share at _/mnt_ and the
 host's programs read-only, and runs _COMMAND_ or a shell there as root. It needs
-QEMU and no privilege. The guest can read every file that you can, so it is no
-sandbox.
+QEMU, and root only where an NFS server insists on a reserved port. The guest can
+read every file that you can, so it is no sandbox.
 
 # OPTIONS
 

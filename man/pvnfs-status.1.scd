@@ -14,7 +14,7 @@ Shows each share's state, its last error, and its oldest requests with what each
 waits for. Start here when a guest hangs. The states are:
 
 *connecting*
-	The source has not been reached yet.
+	The source has not been reached and opened yet.
 
 *ok*
 	The source answers.

@@ -35,14 +35,14 @@ takes *--help*.
 *pvnfs-status*(1)
 	Show each share's state and waiting requests.
 
+*pvnfs-stats*(1)
+	Show each share's counters.
+
 *pvnfs-top*(1)
 	Watch what each share is doing.
 
 *pvnfs-metrics*(1)
 	Give the counters to Prometheus.
-
-*pvnfs-stats*(1)
-	Show each share's counters.
 
 *pvnfs-cache*(1)
 	Inspect, fill, drain and check the host's cache.
@@ -59,6 +59,9 @@ takes *--help*.
 *pvnfs-bench*(1)
 	Measure a share, a virtual disk or a source at native speed.
 
+*pvnfs-bench-compare*(1)
+	Compare pvnfs with its alternatives, and write a report.
+
 *pvnfs-trace*(1)
 	Record, import, analyse and replay workloads.
 
@@ -71,10 +74,17 @@ takes *--help*.
 *--json*
 	For commands that report: print one JSON object, which has *"schema": 1*.
 
+*--dry-run*, *--yes*
+	For commands that discard data, and so ask first: only say what would be
+	discarded, or do not ask.
+
 # ENVIRONMENT
 
 *PVNFS_CONTROL*
 	The default for *--control*. Without it, _/run/pvnfs/control.sock_.
+
+*PVNFS_CREDENTIALS*
+	The default for *--credentials*, the file with an SMB source's log-in.
 
 *PVNFS_DAEMON*
 	The daemon that *run* and *mount* start. Without it, the *pvnfsd* beside
@@ -88,3 +98,5 @@ stderr.
 # SEE ALSO
 
 *pvnfsd*(1), *pvnfs.conf*(5)
+
+The manual is in _share/doc/pvnfs_, under _/usr_ or _/usr/local_.

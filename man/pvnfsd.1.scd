@@ -35,7 +35,8 @@ Anything else is a local directory.
 
 # OPTIONS OF A SHARE
 
-A _SIZE_ takes the suffixes K, M, G and T.
+A _SIZE_ takes the suffixes K, M, G and T, which are powers of 1024. A command
+line describes one share; several need a configuration file.
 
 *--socket-path* _SOCK_
 	The vhost-user socket for QEMU. Its mode is 0600, because whoever connects
@@ -144,7 +145,7 @@ A _SIZE_ takes the suffixes K, M, G and T.
 	The log-in, in the format of *mount.cifs*(8). Without it, a guest's.
 
 *--sign*, *--seal*
-	Insist on signing, or on encryption.
+	Insist on signing, or on encryption. NFS has neither, and is refused.
 
 *--uid* _USER_, *--gid* _GROUP_
 	The owner and group of everything (0).
@@ -201,7 +202,7 @@ A _SIZE_ takes the suffixes K, M, G and T.
 
 *--cache-size* _SIZE_
 	From 16M to 8T. A new cache takes 10G, or the whole device. A change of size
-	empties it.
+	empties it, once it holds no write-back log.
 
 *--cache-format*
 	Overwrites a device that is neither blank nor a pvnfs cache.
@@ -260,6 +261,9 @@ options, and those that need another share, such as *--uid-map*, are refused.
 	Where a launched *pvnfsd* looks for the running daemon's configuration file
 	and control socket, if they are not in the usual places.
 
+*PVNFS_CREDENTIALS*
+	The default for *--credentials*.
+
 *NOTIFY_SOCKET*
 	Gets *READY=1* once every socket listens; see *sd_notify*(3).
 
@@ -299,7 +303,7 @@ qemu-system-x86_64 -m 4G ... \\
 In the guest:
 
 ```
-mount -t virtiofs data /srv/data
+mount -t virtiofs data /mnt
 ```
 
 # SEE ALSO
