@@ -31,11 +31,15 @@ build_in() {
 }
 
 # Below the range that the kernel gives to outgoing connections, which could otherwise take the
-# port while the server is down.
+# port while the server is down. Nothing holds the port until its server has started, so it follows
+# from a new process's id: callers at about the same time then never get the same one.
 free_port() {
     local port
-    while port=$((10000 + SRANDOM % 22000)); [[ $(ss -Hatn "sport = :$port") ]]; do :; done
-    echo $port
+    # shellcheck disable=SC2116  # the subshell is the point
+    while port=$(echo $((10000 + BASHPID % 22000))); [[ $(ss -Hatn "sport = :$port") ]]; do
+        :
+    done
+    echo "$port"
 }
 
 listed_mirror() {

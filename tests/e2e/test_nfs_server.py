@@ -18,6 +18,11 @@ def test_restart_keeps_the_ports(nfs_server, version):
     assert run("nfs-cat", url).stdout == "contents"
 
 
+def test_no_port_is_handed_out_twice_before_its_server_listens():
+    script = '. "$0"; ss() { :; }; for _ in {1..400}; do free_port; done'
+    assert len(set(run("bash", "-c", script, SCRIPTS / "lib.sh").stdout.split())) == 400
+
+
 def test_root_squash(lab):
     server = lab.nfs_server("--root-squash")
     server.directory.chmod(0o777)
