@@ -16,6 +16,7 @@ from .nas import MOUNT_PORT, Link, fuse_mount, ganesha
 from .options import Options
 from .processes import (
     CACHE,
+    PATIENCE,
     PVNFS,
     PVNFSD,
     Failure,
@@ -56,9 +57,10 @@ class Share:
     socket: Path
     control: Path
     cached: bool
+    patience: float
 
     def ask(self, *words: Word) -> None:
-        run("pvnfs cache", [PVNFS, "cache", *words, "--control", self.control], patience=None)
+        run("pvnfs cache", [PVNFS, "cache", *words, "--control", self.control], self.patience)
 
     def stats(self) -> dict[str, Any]:
         return dict(pvnfs_json("stats", "--control", self.control)["shares"][0])
@@ -102,7 +104,8 @@ class Host:
             command += ["--shared-dir", self.link.url(route.folder), *self.link.nas.login]
             command += self.cache_options(route) if route.cached else []
             self.daemon(self.stack, "pvnfsd", command, socket, control)
-            self.shares[route.name] = Share(socket, control, route.cached)
+            patience = PATIENCE + self.layout.tree_size / MIB  # a NAS that is slower has hung
+            self.shares[route.name] = Share(socket, control, route.cached, patience)
         return self.shares[route.name]
 
     def disk(self, route: Route) -> dict[str, Any]:
