@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness.nfs_server import SOURCE_KINDS
-from harness.programs import pvnfs, terminate, wait_until
+from harness.programs import kill, pvnfs, wait_until
 
 FIO = (
     "nice -n 19 fio --rw=randwrite --bs=16k --size=1M --direct=1 --ioengine=libaio --iodepth=16 "
@@ -127,7 +127,7 @@ def test_qemu_without_shared_memory_is_told_the_cure(lab, kernel_image, backend)
     """.split()
     command += ["-kernel", kernel_image, "-append", "no_timer_check root=share rootfstype=virtiofs"]
     qemu = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    lab.callback(terminate, qemu)
+    lab.callback(kill, qemu)
     wait_until(lambda: "share=on" in daemon.log(), "the daemon's advice")
     (line,) = (line for line in daemon.log().splitlines() if "share=on" in line)
     assert "memory" in line

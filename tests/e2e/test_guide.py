@@ -12,7 +12,7 @@ import pytest
 from harness.cache import MIB, read_file
 from harness.fuse import ROOT
 from harness.guide import Site, recipe
-from harness.programs import PATIENCE, PVNFS, TOP, pvnfs, wait_until
+from harness.programs import PATIENCE, PVNFS, TOP, halt, pvnfs, wait_until
 
 MNT_DETACH = 2  # umount(8) would look at the mount first
 GOLDEN = "golden=nfs://filer/vol/vms/golden\n"
@@ -131,7 +131,7 @@ def test_a_snapshot_waits_for_a_mount_that_is_ending(lab, nfs_server):
     mount = lab.mount(url)
     assert "held by" in pvnfs("snapshot", "create", url, "week2", status=1).stderr
     daemon = json.loads(pvnfs("status", "--json", "--control", mount.control).stdout)["pid"]
-    os.kill(daemon, signal.SIGSTOP)
+    halt(daemon)
     try:
         assert ctypes.CDLL(None).umount2(bytes(mount.path), MNT_DETACH) == 0
         command = [PVNFS, "snapshot", "create", url, "week2"]

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.sanitize
 def mount(lab, target, *arguments):
     target.mkdir(exist_ok=True)
     run("mount", *arguments, target)
-    lab.callback(run, "umount", target)
+    lab.callback(run, "umount", "--lazy", target)
 
 
 def test_mounts_inside_the_share_are_served(lab):
@@ -45,7 +45,7 @@ def test_the_kernels_own_file_systems_stay_shut(lab):
     mount(lab, top / "proc", "-t", "proc", "none")
     (top / "version").touch()
     run("mount", "--bind", "/proc/version", top / "version")
-    lab.callback(run, "umount", top / "version")
+    lab.callback(run, "umount", "--lazy", top / "version")
     fs = lab.virtiofs(lab.daemon(str(top)))
 
     proc = fs.resolve("proc")

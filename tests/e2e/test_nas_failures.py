@@ -185,7 +185,7 @@ def test_time_limit_gives_eio_and_keeps_the_data(lab, version):
 
 @pytest.mark.parametrize("version", ["3", "4.1"])
 def test_time_limit_ends_a_call_that_a_live_server_never_answers(lab, version):
-    share = lab.faulty_share(version, "--nas-timeout", "0.3")
+    share = lab.faulty_share(version, "--nas-timeout", "1.5")
     fs, proxy = share.fs.start, share.proxy
     connections = proxy.connections
     proxy.rewrite = lambda call, reply: bytes(4) + reply[4:] if call.name == "LOOKUP" else reply

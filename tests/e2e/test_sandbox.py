@@ -3,17 +3,16 @@
 import os
 import pwd
 import re
-from pathlib import Path
 
 from harness.fuse import ROOT
-from harness.programs import pvnfs
+from harness.programs import pvnfs, thread_reports
 
 DAC_OVERRIDE, NET_BIND_SERVICE = 1 << 1, 1 << 10
 
 
 def threads(daemon, field):
     """The values that the daemon's threads have for a field of /proc's status."""
-    texts = (path.read_text() for path in Path(f"/proc/{daemon.pid}/task").glob("*/status"))
+    texts = thread_reports(daemon.pid)
     return {re.search(rf"^{field}:\s*(\S+)", text, re.MULTILINE)[1] for text in texts}
 
 

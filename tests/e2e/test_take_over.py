@@ -12,7 +12,7 @@ import pytest
 from harness.fuse import ROOT
 from harness.load import VerifyingLoad
 from harness.nfs_server import SOURCE_KINDS
-from harness.programs import wait_until
+from harness.programs import halt, wait_until
 from harness.proxy import AFTER, BEFORE
 from harness.rival import Rival
 from harness.traveller import make_clone
@@ -173,7 +173,7 @@ def test_uncommitted_writes_and_locks_outlive_the_daemon_and_the_server_together
         share.fs.setlk(file, 1, fcntl.F_WRLCK)
     share.fs.write(file, b"a" * 9000)
     share.fs.write(file, b"b" * 100, 50)
-    os.kill(share.daemon.pid, signal.SIGSTOP)
+    halt(share.daemon.pid)
     share.proxy.crash()
     share.daemon.crash()
     share.fs.fsync(file)
@@ -213,7 +213,8 @@ def test_a_request_in_flight_takes_effect_once(lab, version, moment):
         trap = share.proxy.cut_at(*calls.split(), moment=moment)
         trap.before_cut = lambda pid=pid: os.kill(pid, signal.SIGKILL)
         send().result()
-        assert trap.sprung.is_set() and share.daemon.pid != pid, calls
+        trap.wait()
+        assert share.daemon.pid != pid, calls
     assert sorted(os.listdir(share.directory)) == ["folder", "log", "made", "pointer"]
     assert (share.directory / "log").read_bytes() == b"one two"
     assert (share.directory / "made").stat().st_mode & 0o777 == 0o444
@@ -305,7 +306,7 @@ def test_a_guest_that_left_meanwhile_loses_its_locks(lab, nfs_server):
     fs.setlk(fs.create(ROOT, "file"), 1, fcntl.F_WRLCK)
     fs.create(ROOT, "scratch")
     fs.unlink(ROOT, "scratch")
-    os.kill(daemon.pid, signal.SIGSTOP)
+    halt(daemon.pid)
     fs.close()
     daemon.crash()
     other = lab.virtiofs(lab.daemon(nfs_server.url(), *NEVER))

@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 from harness.fuse import ROOT
-from harness.programs import PATIENCE, PVNFS, TOP, pvnfs, run, wait_until
+from harness.programs import PATIENCE, PVNFS, TOP, halt, pvnfs, run, wait_until
 from harness.trace import IDS, Recording, mix, records, trace
 from harness.trees import describe_tree
 from harness.virtiofs import fails
@@ -255,7 +255,7 @@ def test_a_stuck_reader_costs_records_and_never_stalls_the_share(lab, long_names
     each = len(records(tmp_path / "once")) - 1
 
     with Recording(daemon.control, tmp_path / "trace") as recording:
-        recording.process.send_signal(signal.SIGSTOP)
+        halt(recording.process.pid)
         for _ in range(14):
             fs.listdir(ROOT, size=65536)
         recording.process.send_signal(signal.SIGCONT)
@@ -278,7 +278,7 @@ def test_a_recording_outlives_its_daemon(lab, long_names, tmp_path, ending):
         fs.mkdir(ROOT, "made")
         wait_until(lambda: b"made" in path.read_bytes(), "the record")
         if ending == "stop while stuck":
-            recording.process.send_signal(signal.SIGSTOP)
+            halt(recording.process.pid)
             fs.listdir(ROOT, size=65536)
         daemon.kill() if ending == "kill" else daemon.stop()
         recording.process.send_signal(signal.SIGCONT)
@@ -316,7 +316,7 @@ def test_damaged_and_foreign_traces(built, tmp_path, verb):
         (good[:20], "cut short"),
         (good[:17] + bytes([good[17] ^ 1]) + good[18:], "damaged in its header"),
         (good[:-12], "cut short"),
-        (good[:-40] + bytes([good[-40] ^ 1]) + good[-39:], "damaged after byte"),
+        (good[:-13] + bytes([good[-13] ^ 1]) + good[-12:], "damaged after byte"),
         (good + good, "followed by other data"),
     ):
         (tmp_path / "in").write_bytes(data)

@@ -26,9 +26,12 @@ class Daemon:
 
     def _start(self, program, *options, **popen_options):
         command = [program, "--control", self.control, "--sandbox", "strict", *options]
-        with self.log_path.open("wb") as log:
+        reader, writer = os.pipe()
+        self.readiness = os.fdopen(reader, "rb", buffering=0)
+        command.insert(1, f"--ready-fd={writer}")
+        with self.log_path.open("wb") as log, open(writer, "wb"):
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.process = subprocess.Popen(command, **(streams | popen_options))
+            self.process = subprocess.Popen(command, pass_fds=[writer], **(streams | popen_options))
         self.crashes = 0
 
     def _children(self) -> list[int]:
@@ -41,8 +44,11 @@ class Daemon:
         return wait_until(self._children, "a serving process")[0]
 
     def wait_until_ready(self):
-        wait_until(lambda: self.socket.exists() or self.process.poll() is not None, "the socket")
-        assert self.process.returncode is None, f"pvnfsd did not start:\n{self.log()}"
+        """Its sockets listen a little earlier, but a crash then would count as a failed start."""
+        if not self.readiness.closed:
+            with self.readiness as pipe:
+                started = select.select([pipe], [], [], PATIENCE)[0] and pipe.read(1)
+            assert started, f"pvnfsd did not start:\n{self.log()}"
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
@@ -91,6 +97,7 @@ class Daemon:
         if self.process.returncode is None:
             status = terminate(self.process)
             assert status == 0, f"pvnfsd exited with {status}:\n{self.log()}"
+        self.readiness.close()
         assert not SANITIZER_REPORT.search(self.log()), self.log()
         assert self.log().count("the serving process died") <= self.crashes, self.log()
 

@@ -29,7 +29,8 @@ class Site:
         lab.callback(run, "umount", "--lazy", self.mount_point, status=None)
 
     def adapt(self, text: str) -> str:
-        return re.sub("|".join(self.places), lambda found: str(self.places[found[0]]), text)
+        names = "|".join(self.places).replace("kvm", r"\bkvm\b")  # not in a random folder's name
+        return re.sub(names, lambda found: str(self.places[found[0]]), text)
 
     def paste(self, script: str, status=0, timeout=PATIENCE):
         """Into a shell that stops at the first failure."""

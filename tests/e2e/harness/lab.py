@@ -12,7 +12,7 @@ from .launcher import environment_for
 from .libvirt import Libvirt
 from .mount import HostMount
 from .nfs_server import NfsServer, Source
-from .programs import listening, terminate, virtiofsd, wait_until
+from .programs import kill, listening, virtiofsd, wait_until
 from .proxy import FaultProxy
 from .smb_proxy import SmbProxy
 from .smb_server import SmbServer
@@ -117,6 +117,6 @@ class Lab(ExitStack):
         """Returns the socket of a stock virtiofsd, which serves one connection."""
         socket = self.directory() / "fs.sock"
         command = [virtiofsd(), "--socket-path", socket, "--shared-dir", directory]
-        self.callback(terminate, subprocess.Popen([*command, "--sandbox=none"]))
+        self.callback(kill, subprocess.Popen([*command, "--sandbox=none"]))
         wait_until(lambda: listening(socket), "virtiofsd")
         return socket

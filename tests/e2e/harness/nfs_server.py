@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from .programs import SCRIPTS, terminate, wait_until
+from .programs import SCRIPTS, halt, terminate
 from .smb_server import SmbServer
 
 SOURCE_KINDS = ("nfs4.2", "nfs4.1", "nfs3", "local")
@@ -70,16 +70,7 @@ class NfsServer:
 
     def freeze(self):
         """Leaves connections open and unanswered until thaw()."""
-        os.kill(self.pid, signal.SIGSTOP)
-        # On a busy machine, its other threads can answer for a while after the signal.
-        wait_until(self._stopped, "the server to stop")
-
-    def _stopped(self) -> bool:
-        try:
-            threads = [path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/status")]
-        except OSError:  # one has just ended
-            return False
-        return all("T (stopped)" in status for status in threads)
+        halt(self.pid)
 
     def thaw(self):
         os.kill(self.pid, signal.SIGCONT)

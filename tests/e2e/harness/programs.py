@@ -1,9 +1,11 @@
 """Where the programs under test are, and how to run and wait for them."""
 
 import os
+import signal
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[3]
@@ -59,6 +61,33 @@ def terminate(process: subprocess.Popen) -> int:
         return process.wait(PATIENCE)
     finally:
         process.kill()
+
+
+def kill(process: subprocess.Popen):
+    """For an outside program, whose way of ending is not under test."""
+    process.kill()
+    process.wait()
+
+
+def thread_reports(pid: int) -> list[str]:
+    """The status in /proc of each thread. Any of them may be ending."""
+    reports = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                reports.append(Path(f"/proc/{pid}/task/{thread}/status").read_text())
+    return reports
+
+
+def halt(pid: int):
+    """Sends SIGSTOP. One thread takes it, and the others run on until that one has had its turn."""
+
+    def halted():
+        states = {report.partition("\nState:\t")[2][0] for report in thread_reports(pid)}
+        return states <= set("TZX")
+
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(halted, f"process {pid} to stop")
 
 
 def listening(socket: Path) -> bool:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from .programs import SCRIPTS, run, terminate
+from .programs import SCRIPTS, halt, run, terminate
 
 
 class SmbServer:
@@ -47,7 +47,9 @@ class SmbServer:
 
     def freeze(self):
         """Leaves connections open and unanswered until thaw()."""
-        os.killpg(self.pid, signal.SIGSTOP)
+        halt(self.pid)
+        for child in Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split():
+            halt(int(child))
 
     def thaw(self):
         os.killpg(self.pid, signal.SIGCONT)
