@@ -11,7 +11,17 @@ from pathlib import Path
 
 import pytest
 from harness.fuse import ROOT
-from harness.programs import PATIENCE, PVNFSD, pvnfs, run, wait_until
+from harness.programs import (
+    PATIENCE,
+    PVNFS,
+    PVNFSD,
+    halt,
+    kill,
+    pvnfs,
+    run,
+    thread_reports,
+    wait_until,
+)
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.threads]
 
@@ -186,7 +196,7 @@ def test_status_answers_while_a_worker_is_stuck(lab):
     daemon = lab.service({"s": str(lab.directory())}, "log-level = debug", stderr=reader.stdin)
     guest = lab.virtiofs(daemon.socket_of("s"))
 
-    reader.send_signal(signal.SIGSTOP)
+    halt(reader.pid)
     try:
         lookups = [guest.start.lookup(ROOT, "x" * 255) for _ in range(300)]
         wait_until(lambda: shares(daemon)["s"]["state"] == "failed", "the worker to block")
@@ -195,6 +205,22 @@ def test_status_answers_while_a_worker_is_stuck(lab):
         reader.send_signal(signal.SIGCONT)
     assert {lookup.error() for lookup in lookups} == {errno.ENOENT}
     assert shares(daemon, status=0)["s"]["requests"] == 301
+
+
+def test_a_command_outlasts_ctrl_z(lab):
+    path = lab.directory() / "control.sock"
+    listener = lab.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
+    listener.settimeout(PATIENCE)
+    command = subprocess.Popen([PVNFS, "share", "list", "--control", path])
+    lab.callback(kill, command)
+    with listener.accept()[0] as daemon:
+        assert daemon.recv(4096)
+        for part in b'{"schema": 1, ', b'"shares": []}\n':
+            wait_until(lambda: "S (sleeping)" in thread_reports(command.pid)[0], "its read")
+            halt(command.pid)
+            command.send_signal(signal.SIGCONT)
+            daemon.sendall(part)
+    assert command.wait(PATIENCE) == 0
 
 
 def test_shares_come_and_go(lab, nfs_server):
