@@ -4,6 +4,7 @@
  * the server's are left out.
  */
 #include "backend/nfs3/client.h"
+#include "backend/stale_listing.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -83,7 +84,7 @@ static YIELDS int request_batch(struct dir *dir, uint64_t cookie, struct batch *
 
 static YIELDS int fetch(struct dir *dir, uint64_t cookie, struct batch *batch)
 {
-    for (;;) {
+    for (unsigned tries = 0;;) {
         uint64_t mark;
         batch->reply.status = NFS3ERR_IO;
         int result = unstable_settle(dir->nfs->keeper, &mark);
@@ -94,6 +95,11 @@ static YIELDS int fetch(struct dir *dir, uint64_t cookie, struct batch *batch)
             /* Attributes take the right to search, which names alone do not. */
             dir->nfs->lacks_readdirplus |= result == -EOPNOTSUPP;
             batch->plus = false;
+        } else if (result == -ESTALE || result == -ENOENT) {
+            if (nfs3_access(dir->nfs, &dir->cred, &dir->handle, ACCESS3_READ,
+                            &(struct fs_attr){0}) < 0 ||
+                !stale_listing_pause(tries++))
+                return result;
         } else if (result || !unstable_outdated(dir->nfs->keeper, mark)) {
             return result;
         }

@@ -1,5 +1,6 @@
 /* Listings. The server leaves out "." and "..", and with them the cookies 1 and 2. */
 #include "backend/nfs4/ops.h"
+#include "backend/stale_listing.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -115,9 +116,8 @@ static int fetch(struct batch *batch, uint64_t cookie)
     return compound_decoded(c);
 }
 
-static int fetch_next(struct batch *batch)
+static int resume(struct batch *batch, uint64_t cookie)
 {
-    uint64_t cookie = batch->cookie > DOT_COUNT ? batch->cookie : 0;
     int result = fetch(batch, cookie);
     for (int tries = 0; result && tries < RETRIES; tries++) {
         uint32_t status = batch->c.status;
@@ -125,11 +125,23 @@ static int fetch_next(struct batch *batch)
             batch->attrs = BRIEF_ATTRS; /* names can be read where attributes cannot */
         else if (cookie && (status == NFS4ERR_NOT_SAME || status == NFS4ERR_BAD_COOKIE))
             fetch(batch, 0); /* for the verifier, which some servers change with the directory */
-        else if (status != NFS4ERR_STALE) /* which ganesha also says of an entry that has gone */
+        else
             break;
         result = fetch(batch, cookie);
     }
     return result;
+}
+
+static int fetch_next(struct batch *batch)
+{
+    struct directory *dir = batch->dir;
+    for (unsigned tries = 0;; tries++) {
+        int result = resume(batch, batch->cookie > DOT_COUNT ? batch->cookie : 0);
+        if (!result || (batch->c.status != NFS4ERR_STALE && batch->c.status != NFS4ERR_NOENT) ||
+            nfs4_rights(&batch->nfs->fs, &dir->cred, &dir->handle) < 0 ||
+            !stale_listing_pause(tries))
+            return result;
+    }
 }
 
 static bool offer(struct batch *batch, const struct fs_dirent *dirent)

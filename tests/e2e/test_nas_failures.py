@@ -18,7 +18,7 @@ from harness.proxy import BEFORE, MOMENTS
 FAULTS = int(os.environ.get("PVNFS_FAULTS", "10"))
 SEED = int(os.environ.get("PVNFS_SEED", "1"))
 DATA = random.Random(0).randbytes(300_000)
-NO_SPACE = 28  # the same status in every version
+ABSENT, NO_SPACE, STALE = 2, 28, 70  # the same in every version
 
 # Ganesha ends a grace period only at a half lease, so a short lease keeps restarts short.
 GRACE = ("--grace", "4", "--lease", "2")
@@ -143,6 +143,23 @@ def test_an_unmarked_file_is_not_taken_for_ones_own(lab, version):
 
     proxy.cut_at("CREATE", "OPEN", moment=BEFORE, meanwhile=rival_wins)
     assert share.fs.start.create(ROOT, "lock", 0o600, os.O_RDWR | os.O_EXCL).error() == errno.EEXIST
+
+
+def test_a_listing_is_stale_only_if_the_server_insists_or_the_directory_is_gone(lab, version):
+    """Ganesha also says so while an entry is being removed."""
+    share = lab.faulty_share(version)
+    fs, listings = share.fs, ("READDIR", "READDIRPLUS")
+    directory = fs.opendir(fs.mkdir(ROOT, "d").node)
+    share.proxy.refuse(STALE, *listings, times=6)
+    trap = share.proxy.refuse(ABSENT, *listings, times=6)
+    assert [entry.name for entry in fs.readdir(directory)] == [".", ".."] and trap.sprung.is_set()
+    share.proxy.refuse(STALE, *listings, times=10**6)
+    assert fs.start.readdir(directory).error() == errno.ESTALE
+
+    before = sum(share.proxy.calls[name] for name in listings)
+    share.proxy.refuse(STALE, "ACCESS")
+    assert fs.start.readdir(directory).error() == errno.ESTALE
+    assert sum(share.proxy.calls[name] for name in listings) == before + 1
 
 
 def test_the_log_tells_of_an_outage_once(lab, version):
