@@ -135,6 +135,7 @@ struct fs_file {
     uint64_t errors_seen; /* of the source's health */
 
     uint64_t next_offset, ahead_from, ahead_to;
+    uint64_t misses_owed; /* bytes fetched ahead that no read has counted yet */
     unsigned streak;
     struct coro_group readahead;
 

@@ -1,6 +1,9 @@
 /*
  * Reads. A miss claims pieces for what is missing, fills them from the source, and then reads from
  * the store like a hit. Whatever goes wrong on that way, the request can still ask the source.
+ *
+ * Each byte that is fetched ahead for an open file makes a miss of one byte that it then reads. So
+ * the counters do not depend on whether the readahead or the reader came first.
  */
 #include "cache/internal.h"
 #include "cache/log/log.h"
@@ -60,6 +63,7 @@ struct fill {
     struct piece **pieces;
     unsigned count;
     uint64_t offset, end, file_size;
+    bool ahead; /* it may bring more than a request has asked for */
 };
 
 static YIELDS void run_fill(void *arg)
@@ -80,6 +84,8 @@ static YIELDS void run_fill(void *arg)
     const struct piece *last = fill->pieces[fill->count - 1];
     size_t padding = fill->end - fill->offset - expected;
     memset(last->data + last->end * BLOCK - padding, 0, padding);
+    if (success && fill->ahead)
+        fill->file->misses_owed += expected;
     for (unsigned i = 0; i < fill->count; i++)
         piece_filled(cache->store, fill->pieces[i], success);
 }
@@ -90,6 +96,7 @@ struct fetch {
     struct fill fills[SPANS_MAX];
     unsigned piece_count, fill_count;
     size_t bytes;
+    bool ahead;
 };
 
 static void add_to_fetch(struct fetch *fetch, struct fs_file *file, uint32_t chunk,
@@ -105,6 +112,7 @@ static void add_to_fetch(struct fetch *fetch, struct fs_file *file, uint32_t chu
     if (!fill || fill->end != offset || end - fill->offset > FS_IO_MAX) {
         fill = &fetch->fills[fetch->fill_count++];
         *fill = (struct fill){file, fetch->pieces + fetch->piece_count, 0, offset, offset, size};
+        fill->ahead = fetch->ahead;
     }
     fetch->pieces[fetch->piece_count++] = piece;
     fill->count++;
@@ -126,6 +134,7 @@ static YIELDS bool fetch_spans(struct fetch *fetch, struct fs_file *file, const 
     bool room = object->stream;
 
     fetch->piece_count = fetch->fill_count = fetch->bytes = 0;
+    fetch->ahead = whole_chunks;
     for (const struct span *span = spans; span < spans + count && room; span++) {
         uint64_t start = (uint64_t)span->chunk * CHUNK,
                  left = object->size - MIN(start, object->size);
@@ -279,6 +288,16 @@ static YIELDS ssize_t read_from_source(struct fs_file *file, struct fs_buf *buf,
     return count;
 }
 
+/* `missed` is the part of `size` that was fetched without readahead. */
+static void count_read(struct fs_file *file, size_t size, size_t missed)
+{
+    size_t owed = MIN(file->misses_owed, size - missed);
+
+    file->misses_owed -= owed;
+    file->cache->health->cache.miss_bytes += missed + owed;
+    file->cache->health->cache.hit_bytes += size - missed - owed;
+}
+
 ssize_t cache_read(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint64_t offset)
 {
     struct cache *cache = file->cache;
@@ -310,7 +329,6 @@ ssize_t cache_read(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint
     ssize_t fetched = read_from_store(&request, 0) ? 0 : fetch_and_read(&request, sequential);
     if (fetched < 0)
         return read_from_source(file, buf, offset);
-    cache->health->cache.miss_bytes += MIN((size_t)fetched, size);
-    cache->health->cache.hit_bytes += size - MIN((size_t)fetched, size);
+    count_read(file, size, sequential ? 0 : MIN((size_t)fetched, size));
     return (ssize_t)size;
 }

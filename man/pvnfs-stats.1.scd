@@ -13,7 +13,7 @@ pvnfs-stats - show each share's counters
 Shows, since each share started: the guest's requests, failures, bytes and
 latency; the traffic to the NAS and its reconnects; and the hits, misses and
 duplicates of the host's cache. Answers such as ENOENT are not failures, and
-what readahead has fetched in time is a hit.
+what readahead fetches is a miss when it is first read.
 
 It also shows where the time goes: the mean of a sample of requests in each
 stage (queue, decode, cache, snapshot, NAS, completion), and the kicks,

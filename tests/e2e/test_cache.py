@@ -90,7 +90,8 @@ def test_warm_after_a_stop_and_after_a_crash(lab, server, disk, medium, monkeypa
     status = cache(daemon, "status")
     assert (status["io"] == "pmem") == (medium != "disk")
     assert nas_reads(daemon) == TOTAL
-    assert status["shares"][0]["cache"]["hit_bytes"] >= TOTAL
+    assert status["shares"][0]["cache"]["hit_bytes"] == TOTAL
+    assert status["shares"][0]["cache"]["miss_bytes"] == TOTAL
     assert status["index_bytes"] <= status["size_bytes"] * 0.005
     fs.close()
     daemon.stop()
@@ -400,5 +401,5 @@ def test_in_a_guest(lab, server):
     """)
     run("diff", "-r", server.directory / "tree", server.directory / "guest")
     counters = daemon.status()["cache"]
-    assert counters["hit_bytes"] >= 2 * TOTAL
+    assert counters["hit_bytes"] >= TOTAL
     assert counters["dirty_bytes"] == 0

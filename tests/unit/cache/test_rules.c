@@ -171,12 +171,36 @@ static void only_sequential_reads_get_readahead(void **state)
     ON(&rig, close, file);
 
     file = rig_open(&rig, 1, FS_READ);
-    for (size_t offset = 0; offset < FILE_SIZE; offset += BLOCK) {
+    steps_yield = false;
+    for (size_t offset = 0; offset < CHUNK; offset += BLOCK) {
         ON(&rig, read, file, &FS_BUF_FLAT(data, BLOCK), offset);
         coro_sleep(0, "the readahead to begin");
     }
-    assert_in_range(rig.health.cache.miss_bytes, 11 * BLOCK, 14 * BLOCK); /* not one a chunk */
+    steps_yield = true;
+    assert_in_range(nas.reads, 12, 10 + howmany(FILE_SIZE, CHUNK)); /* more than the first chunk */
     ON(&rig, close, file);
+    rig_stop(&rig);
+}
+
+static void what_readahead_fetches_is_a_miss_once(void **state)
+{
+    static const size_t sizes[] = {1000, 2 * BLOCK};
+
+    start(through);
+    steps_yield = false; /* so the readahead is always ahead */
+    for (unsigned i = 0; i < ARRAY_LEN(sizes); i++) {
+        struct fs_file *file = rig_open(&rig, i, FS_READ);
+        for (unsigned pass = 0; pass < 2; pass++) {
+            for (size_t offset = 0; offset < FILE_SIZE; offset += sizes[i]) {
+                ON(&rig, read, file, &FS_BUF_FLAT(data, sizes[i]), offset);
+                coro_sleep(0, "the readahead to begin");
+            }
+            assert_int_equal(rig.health.cache.miss_bytes, (i + 1) * FILE_SIZE);
+            assert_int_equal(rig.health.cache.hit_bytes, (i + pass) * FILE_SIZE);
+        }
+        ON(&rig, close, file);
+    }
+    steps_yield = true;
     rig_stop(&rig);
 }
 
@@ -613,6 +637,7 @@ static int run(void *unused)
         TEST(warming_keeps_a_file_that_has_just_changed),
         TEST(a_source_whose_clock_is_ahead_is_cached_once_a_tick_has_passed),
         TEST(only_sequential_reads_get_readahead),
+        TEST(what_readahead_fetches_is_a_miss_once),
         TEST(a_fetch_that_stalls_holds_up_nobody_else),
         TEST(a_file_is_marked_before_its_first_write),
         TEST(damaged_logged_data_is_reported_by_file),
