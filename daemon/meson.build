@@ -17,7 +17,8 @@ foreach name : ['vhost', 'cryptodev', 'dmadev', 'ethdev', 'hash', 'pci', 'meter'
   dpdk_deps += cc.find_library('rte_' + name, static: true)
 endforeach
 # See vhost/library.c.
-dpdk_deps += declare_dependency(link_args: '-Wl,--wrap=get_tsc_freq,--wrap=eal_cpu_socket_id')
+dpdk_deps += declare_dependency(
+  link_args: '-Wl,--wrap=get_tsc_freq,--wrap=eal_cpu_socket_id,--wrap=eal_create_runtime_dir')
 foreach name : ['numa', 'bsd', 'm']
   dpdk_deps += cc.find_library(name)
 endforeach

@@ -122,6 +122,14 @@ unsigned node_of_core(unsigned core)
     return core < cores ? library_node_of_core(core) : 0;
 }
 
+/* It would make /run/dpdk, or a dpdk in some other place, and keep nothing there. */
+int make_runtime_directory(void) __asm__("__wrap_eal_create_runtime_dir");
+
+int make_runtime_directory(void)
+{
+    return 0;
+}
+
 int library_start(struct error *error)
 {
     AUTO_FREE char *cores = all_cores_option();
