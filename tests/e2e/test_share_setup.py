@@ -55,13 +55,14 @@ def test_the_kernel_comes_from_inside_the_share(lab):
     (root / "boot/initrd.img").symlink_to("/boot/initrd.img-1")
     daemon = lab.daemon(source)
 
-    def fetch(status):
+    def fetch(status, *options):
         wait_until(lambda: daemon.status()["guest"] == "absent", "the socket to be free")
-        return pvnfs(
-            "share", "kernel", "default", out, "--control", daemon.control, status=status
-        ).stderr
+        words = ["default", out, "--control", daemon.control, *options]
+        return pvnfs("share", "kernel", *words, status=status)
 
-    fetch(0)
+    assert fetch(0).stdout == ""
+    (out / "vmlinuz").unlink()
+    assert json.loads(fetch(0, "--json").stdout) == {"schema": 1}
     (root / "boot/vmlinuz-1").write_bytes(b"newer")
     hosts_file = lab.directory() / "secret"
     hosts_file.write_text("secret")
@@ -72,7 +73,8 @@ def test_the_kernel_comes_from_inside_the_share(lab):
     ):
         (root / "boot/initrd.img").unlink()
         (root / "boot/initrd.img").symlink_to(target)
-        assert cause in fetch(1)
+        failed = fetch(1, "--json")
+        assert cause in failed.stderr and not failed.stdout
     assert {path.name: path.read_bytes() for path in out.iterdir()} == {
         "vmlinuz": image,
         "initrd.img": b"initrd",
@@ -83,3 +85,11 @@ def test_the_kernel_comes_from_inside_the_share(lab):
         "in use"
         in pvnfs("share", "kernel", "default", out, "--control", daemon.control, status=1).stderr
     )
+
+
+def test_the_vhost_library_makes_no_directory(lab, monkeypatch):
+    """Root's would be /run/dpdk, but for this variable."""
+    runtime = lab.directory()
+    monkeypatch.setenv("RUNTIME_DIRECTORY", str(runtime))
+    lab.virtiofs(lab.daemon(lab.source("local")))
+    assert not os.listdir(runtime)

@@ -182,6 +182,10 @@ def test_an_outage_is_reported_and_spares_the_other_shares(lab):
     served.fsync(other)
     text = ask(daemon, "status", status=1).stdout
     assert "write /dir/bad\\x0aname (inode " in text and "last error: " in text
+    wait_until(
+        lambda: ") waits for the NFS server\n" in ask(daemon, "status", status=1).stdout,
+        "the line that docs/daemon.md shows",
+    )
     assert ask(daemon, "status", "here").stdout.startswith("here: ok")
 
     away.start()
