@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/loop.h"
 #include "core/parse.h"
+#include "stack/stack.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -315,6 +316,20 @@ static int check_prefilled(const struct load_options *load, struct error *error)
     return 0;
 }
 
+static int check_source(const struct load_options *load, struct error *error)
+{
+    const struct target_options *target = &load->target;
+    struct stack_options options = {.smb = {.sign = target->sign, .seal = target->seal}};
+    struct source source;
+
+    if (load->open == target_open_direct)
+        return stack_parse_source(target->address, &options, &source, error);
+    if (target->credentials || target->sign || target->seal)
+        return error_set(error, -EINVAL,
+                         "--credentials, --sign and --seal need --direct; a daemon takes its own");
+    return 0;
+}
+
 static int parse(const struct benchmark *benchmark, int argc, char **argv, struct bench *bench,
                  struct error *error)
 {
@@ -341,7 +356,7 @@ static int parse(const struct benchmark *benchmark, int argc, char **argv, struc
         return error_set(error, -EINVAL, "give %s, once", benchmark->paths);
     if (bench->load.reopens && bench->load.open != target_open_virtiofs)
         return error_set(error, -EINVAL, "--reopen needs --socket-path");
-    return check_prefilled(&bench->load, error)
+    return check_source(&bench->load, error) ?: check_prefilled(&bench->load, error)
                ?: settle_workload(bench, error) ?: settle_sizes(&bench->load, error);
 }
 

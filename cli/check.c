@@ -224,7 +224,11 @@ static int run_check(const char *source, const struct stack_options *options, bo
 {
     struct check check = {
         .source = source, .options = *options, .error = {"the event loop could not start"}};
-    int status = loop_run(&(struct loop_options){0}, check_in_loop, &check);
+    int status = EXIT_USAGE;
+    if (stack_parse_source(source, options, &check.found.source, &check.error) < 0)
+        log_error("%s", check.error.text);
+    else
+        status = loop_run(&(struct loop_options){0}, check_in_loop, &check);
     if (as_json)
         print_json(&check, status == EXIT_SUCCESS);
     else if (status == EXIT_SUCCESS)

@@ -37,6 +37,16 @@ static bool lies_within(const char *inner, const char *outer)
     return !strncmp(inner, outer, length) && (!inner[length] || strchr("/?", inner[length]));
 }
 
+static int check_spelling(const char *text, const struct stack_options *options)
+{
+    AUTO_FREE struct source *source = must_calloc(1, sizeof(*source));
+    struct error error;
+    if (stack_parse_source(text, options, source, &error) == 0)
+        return EXIT_SUCCESS;
+    log_error("%s: %s", source_fit_to_show(text), error.text);
+    return EXIT_USAGE;
+}
+
 static YIELDS int create(struct target *target, char **words)
 {
     struct job *job = &target->job;
@@ -47,7 +57,7 @@ static YIELDS int create(struct target *target, char **words)
 
     if (target_refuses_dry_run(target))
         return EXIT_USAGE;
-    int status = target_find(target, words[0], false) ?: target_open(target, USE_READING);
+    int status = target_find(target, words[0], false) ?: check_spelling(source, &target->stack) ?: target_open(target, USE_READING);
     if (status)
         return status;
     if (lies_within(source, target->text))
@@ -115,7 +125,9 @@ static YIELDS int disown(struct target *target, const char *origin, const char *
     AUTO_FREE struct clone_info *all = NULL;
     AUTO_FREE char *source = absolute_source(word);
     size_t count = 0, matches = 0;
-    int status = read_clones(target, origin, &all, &count);
+    /* The clone itself is not reached, so it needs no protection. */
+    int status = check_spelling(source, &(struct stack_options){0})
+                     ?: read_clones(target, origin, &all, &count);
     for (size_t i = 0; i < count && status == 0; i++) {
         if (strcmp(all[i].source, source))
             continue;

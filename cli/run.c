@@ -14,6 +14,7 @@
 #include "cli/run/relay.h"
 #include "cli/run/wait.h"
 #include "core/log.h"
+#include "stack/source.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -234,12 +235,20 @@ static void fill_standard_descriptors(void)
     close_fd(&fd);
 }
 
+/* The daemon would say so too, but only once a kernel has been found or fetched. */
+static int check_source(const char *text, struct error *error)
+{
+    struct source source;
+    return text ? source_parse(text, &source, error) : 0;
+}
+
 int command_run(int argc, char **argv)
 {
     struct run run = {.qemu = CHILD_NONE, .initramfs = -1, .port = -1};
     int status = EXIT_SUCCESS;
 
-    if (run_options_parse(&run.options, argv + 1, &run.error) < 0) {
+    if (run_options_parse(&run.options, argv + 1, &run.error) < 0 ||
+        check_source(run.options.source, &run.error) < 0) {
         log_error("%s; see 'pvnfs run --help'", run.error.text);
         status = EXIT_USAGE;
     } else if (run.options.help) {

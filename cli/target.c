@@ -75,7 +75,7 @@ int target_source(struct target *target, const char *text)
     target->text = absolute_source(text);
     target->health.name = target->text;
     mount_end_await(target->text);
-    if (source_parse(target->text, &target->source, &error) == 0)
+    if (stack_parse_source(target->text, &target->stack, &target->source, &error) == 0)
         return EXIT_SUCCESS;
     log_error("%s: %s", source_fit_to_show(text), error.text);
     return EXIT_USAGE;

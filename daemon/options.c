@@ -610,7 +610,7 @@ int options_finish_share(struct options *draft, const char *name, struct share_o
         return error_set(error, -EINVAL, "share %s needs a %s", name,
                          share->source_text ? "socket-path" : "source");
     share->stack.readonly |= share->stack.snapshot != NULL;
-    int result = source_parse(share->source_text, &share->source, error)
+    int result = stack_parse_source(share->source_text, &share->stack, &share->source, error)
                      ?: stack_read_credentials(&share->source, &share->stack, error);
     result = result ?: options_check_cache(draft, error);
     if (result < 0)

@@ -46,7 +46,8 @@ others take the place of a guest, so no guest may be using the socket.
 	The back end itself, called from this process.
 
 *--credentials* _FILE_, *--sign*, *--seal*
-	For an SMB _SOURCE_, as in *pvnfsd*(1).
+	For *--direct* with an SMB _SOURCE_, as in *pvnfsd*(1). *--sign* and *--seal*
+	refuse NFS.
 
 *--workload* _NAME_
 	*db* (random, 67% reads; the default), *randread*, *seqread*, *seqwrite*,

@@ -21,7 +21,7 @@ _SOURCE_ cannot be served.
 	The SMB log-in, in the format of *mount.cifs*(8). Without it, a guest's.
 
 *--sign*, *--seal*
-	Insist on SMB's signing, or on its encryption. An NFS source then fails.
+	Insist on SMB's signing, or on its encryption. NFS has neither, and is refused.
 
 *--json*
 	Print the findings as JSON.

@@ -75,7 +75,8 @@ other client should.
 	Do not ask first.
 
 *--credentials* _FILE_, *--sign*, *--seal*
-	For an SMB source, as in *pvnfsd*(1).
+	For an SMB source, as in *pvnfsd*(1). *--sign* and *--seal* refuse NFS, also as
+	a clone's origin.
 
 *--control* _SOCK_, *--json*
 	See *pvnfs*(1).

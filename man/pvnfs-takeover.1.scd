@@ -26,7 +26,8 @@ not yet written, including its write-back log, never reaches the source.
 	Do not ask first.
 
 *--credentials* _FILE_, *--sign*, *--seal*
-	For an SMB source, as in *pvnfsd*(1).
+	For an SMB source, as in *pvnfsd*(1). *--sign* and *--seal* refuse NFS, also as
+	a clone's origin.
 
 *--control* _SOCK_, *--json*
 	See *pvnfs*(1).

@@ -145,7 +145,8 @@ line describes one share; several need a configuration file.
 	The log-in, in the format of *mount.cifs*(8). Without it, a guest's.
 
 *--sign*, *--seal*
-	Insist on signing, or on encryption. NFS has neither, and is refused.
+	Insist on signing, or on encryption. NFS has neither, and is refused, also as a
+	clone's origin.
 
 *--uid* _USER_, *--gid* _GROUP_
 	The owner and group of everything (0).

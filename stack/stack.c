@@ -54,14 +54,27 @@ static int open_nfs(const struct source *source, const struct backend_options *o
     return result;
 }
 
+/* A directory has no traffic of its own, but may be a clone whose origin has. */
+static int check_protection(const struct source *source, const struct smb_options *smb,
+                            struct error *error)
+{
+    if (source->kind != SOURCE_NFS || !(smb->sign || smb->seal))
+        return 0;
+    return error_set(error, -EINVAL,
+                     "NFS traffic cannot be %s; turn %s off for this source, or use SMB",
+                     smb->seal ? "encrypted" : "signed", smb->seal ? "seal" : "sign");
+}
+
+int stack_parse_source(const char *text, const struct stack_options *options, struct source *out,
+                       struct error *error)
+{
+    return source_parse(text, out, error) ?: check_protection(out, &options->smb, error);
+}
+
 int stack_read_credentials(const struct source *source, struct stack_options *options,
                            struct error *error)
 {
     const char *path = options->credentials;
-    if (source->kind == SOURCE_NFS && (options->smb.sign || options->smb.seal))
-        return error_set(
-            error, -EINVAL, "NFS traffic cannot be %s; turn %s off for this source, or use SMB",
-            options->smb.seal ? "encrypted" : "signed", options->smb.seal ? "seal" : "sign");
     if (!path && source->kind == SOURCE_SMB)
         path = getenv("PVNFS_CREDENTIALS");
     if (!path || !*path || options->smb.credentials.given)
@@ -113,8 +126,10 @@ int stack_open_backend(const struct source *source, const struct stack_options *
         .readonly = options->readonly,
         .vault = options->vault,
     };
-    int result;
+    int result = check_protection(source, &options->smb, error);
 
+    if (result < 0)
+        return result;
     if (source->kind == SOURCE_NFS)
         result = open_nfs(source, &backend, out, error);
     else if (source->kind == SOURCE_SMB)

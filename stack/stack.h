@@ -22,16 +22,19 @@ struct stack_options {
     bool shared;          /* other clients write to the source too */
 };
 
-/*
- * For a process that will lose sight of the file. Opening a source does this if nobody has. It
- * refuses to sign or seal NFS.
- */
+/* Fails on wrong usage: a malformed source, or NFS that is to be signed or sealed. */
+int stack_parse_source(const char *text, const struct stack_options *options, struct source *out,
+                       struct error *error);
+
+/* For a process that will lose sight of the file. Opening a source does this if nobody has. */
 int stack_read_credentials(const struct source *source, struct stack_options *options,
                            struct error *error);
 
 /*
  * The back end alone, at the best version that the source offers. Gives up within
- * BACKEND_CONNECT_TIME. `health` has its name set, and outlives the file system.
+ * BACKEND_CONNECT_TIME. `health` has its name set, and outlives the file system. Every source
+ * is opened here, a clone's origin too, so none that cannot be signed or sealed as asked is
+ * reached.
  */
 YIELDS int stack_open_backend(const struct source *source, const struct stack_options *options,
                               struct health *health, struct fs **out, struct error *error);

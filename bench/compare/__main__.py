@@ -8,7 +8,7 @@ import time
 
 from . import machine, report, session
 from .options import Options, parse
-from .processes import Failure, Interruptions, say
+from .processes import Failure, Interruptions, WrongUsage, say
 from .results import FILE, Results, load
 
 
@@ -42,6 +42,7 @@ def main() -> int:
         return 0 if measure(options) else 1
     except Failure as failure:
         say(str(failure))
+        return 2 if isinstance(failure, WrongUsage) else 1
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror))
     except KeyboardInterrupt:

@@ -25,6 +25,7 @@ from .processes import (
     Process,
     Unavailable,
     Word,
+    WrongUsage,
     need,
     run,
     say,
@@ -170,7 +171,8 @@ def check(source: str, login: list[Word], needed: int) -> str:
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     found = json.loads(result.stdout or "{}")
     if not found.get("ok"):
-        raise Failure(found.get("error") or result.stderr.removeprefix("pvnfs: ").strip())
+        kind = WrongUsage if result.returncode == 2 else Failure
+        raise kind(found.get("error") or result.stderr.removeprefix("pvnfs: ").strip())
     if found["total_bytes"]:
         storage.check_room("the source", needed, found["available_bytes"], "give a smaller --size")
     return str(found["protocol"])

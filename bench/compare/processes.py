@@ -26,6 +26,10 @@ class Failure(Exception):
     """Its text is for the user."""
 
 
+class WrongUsage(Failure):
+    """The cause lies in what the user typed."""
+
+
 class Unavailable(Failure):
     """This machine or source lacks something."""
 

@@ -117,12 +117,53 @@ def test_wrong_url(lab):
     assert_refused(lab, ["nfs://127.0.0.1/export?version=2"], "version", "4.1")
 
 
-def test_nfs_is_never_taken_for_signed_or_encrypted(nfs_server, tmp_path):
-    url, socket_path = nfs_server.url(), tmp_path / "fs.sock"
+def commands_that_log_in(source, home) -> list[list]:
+    return [
+        [PVNFSD, "--socket-path", home / "fs.sock", "--shared-dir", source],
+        [PVNFS, "check", source],
+        [PVNFS, "mount", source, home],
+        [PVNFS, "bench", "load", "--direct", source],
+        [PVNFS, "snapshot", "list", source],
+        [PVNFS, "snapshot", "create", source, "s"],
+        [PVNFS, "clone", "create", source, "s", home / "clone"],
+        [PVNFS, "clone", "create", home, "s", source],
+        [PVNFS, "clone", "flatten", source],
+        [PVNFS, "clone", "delete", source, "--yes"],
+        [PVNFS, "takeover", source, "--yes"],
+    ]
+
+
+def test_a_malformed_source_is_wrong_usage(lab):
+    source, home, daemon = "nfs://127.0.0.1", lab.directory(), lab.daemon(lab.source("local"))
+    control = ["--control", daemon.control]
+    smallest = ["--quick", "--paths=direct", "--runners=native", "--parts=workloads"]
+    for command in (
+        *commands_that_log_in(source, home),
+        [PVNFS, "run", source, "--", "true"],
+        [PVNFS, "trace", "replay", home / "trace", source],
+        [PVNFS, "clone", "delete", source, "--origin", home],
+        [PVNFS, "bench", "compare", "--out", lab.directory(), "--source", source, *smallest],
+        [PVNFS, "share", "add", "a", source, "--socket-path", home / "a.sock", *control],
+    ):
+        assert "path is missing" in run(*command, status=2).stderr, command
+    assert not json.loads(pvnfs("check", source, "--json", status=2).stdout)["ok"]
+    assert not os.listdir(home)
+
+
+def test_nfs_is_never_taken_for_signed_or_encrypted(lab, nfs_server):
+    url, home = nfs_server.url(), lab.directory()
+    pvnfs("snapshot", "create", url, "base")
+    pvnfs("clone", "create", url, "base", clone := lab.directory())
     for option, complaint in ("--seal", "cannot be encrypted"), ("--sign", "cannot be signed"):
-        assert complaint in pvnfs("check", url, option, status=1).stderr
-        daemon = run(PVNFSD, "--socket-path", socket_path, "--shared-dir", url, option, status=2)
-        assert complaint in daemon.stderr
+        for command in commands_that_log_in(url, home):
+            assert complaint in run(*command, option, status=2).stderr, command
+        serve = [PVNFSD, "--socket-path", home / "fs.sock", "--shared-dir", clone]
+        for command in serve, [PVNFS, "clone", "flatten", clone]:
+            refusal = run(*command, option, status=1).stderr
+            assert "origin" in refusal and complaint in refusal, command
+        ignored = pvnfs("bench", "load", "--socket-path", home / "fs.sock", option, status=2)
+        assert "need --direct" in ignored.stderr
+    assert not os.listdir(home)
 
 
 def test_refused_connection(lab):

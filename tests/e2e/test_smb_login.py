@@ -21,9 +21,9 @@ def findings(*arguments) -> dict:
     return json.loads(pvnfs("check", *arguments, "--json").stdout)
 
 
-def refusal(lab, *arguments) -> str:
+def refusal(lab, *arguments, status=1) -> str:
     """The one line that pvnfs check and pvnfsd both give."""
-    check = pvnfs("check", *arguments, "--json", status=1)
+    check = pvnfs("check", *arguments, "--json", status=status)
     socket_path = lab.directory() / "fs.sock"
     daemon = run(PVNFSD, "--socket-path", socket_path, "--shared-dir", *arguments, status=None)
     (line,) = check.stderr.splitlines()
@@ -99,10 +99,13 @@ def test_refusals_name_the_cause(lab, server):
         ((server.url("/share/nothing"), *server.login), "check the path"),
         ((server.url(), *credentials(lab, "user=root\nhunter2\n")), "line 2 has no '='"),
         ((server.url(), "--credentials", "root%hunter2"), "name of a file"),
-        ((f"smb://root:hunter2@127.0.0.1:{server.port}/share",), "seems to hold a password"),
-        ((server.url(""),), "the share is missing"),
     ]:
         assert cause in refusal(lab, *arguments)
+    for malformed, cause in [
+        (f"smb://root:hunter2@127.0.0.1:{server.port}/share", "seems to hold a password"),
+        (server.url(""), "the share is missing"),
+    ]:
+        assert cause in refusal(lab, malformed, status=2)
 
 
 def test_a_server_with_only_smb1(lab):
