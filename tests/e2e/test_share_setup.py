@@ -88,8 +88,8 @@ def test_the_kernel_comes_from_inside_the_share(lab):
 
 
 def test_the_vhost_library_makes_no_directory(lab, monkeypatch):
-    """Root's would be /run/dpdk, but for this variable."""
+    """Root's would be /run/dpdk, but for this variable. A sandbox would hide the attempt."""
     runtime = lab.directory()
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(runtime))
-    lab.virtiofs(lab.daemon(lab.source("local")))
+    lab.virtiofs(lab.daemon(lab.source("local"), "--sandbox", "none"))
     assert not os.listdir(runtime)
