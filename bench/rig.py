@@ -16,7 +16,9 @@ from typing import Any, NoReturn
 
 TOP = Path(__file__).resolve().parents[1]
 START_TIME = 30  # seconds for a daemon to listen
+STOP_TIME = 300  # and for pvnfsd to drain and end
 LISTENS = " 00010000 "  # the flag in /proc/net/unix
+RIVALS = "qemu-storage-daemon", "virtiofsd"
 DISK_SIZE = 1 << 40  # sparse
 
 Report = dict[str, Any]
@@ -51,6 +53,19 @@ def listening(socket: Path) -> bool:
     return socket.exists() and any(f" {socket}" in line and LISTENS in line for line in lines)
 
 
+def stop(process: subprocess.Popen[bytes], program: Word) -> None:
+    """A rival is killed: qemu-storage-daemon 7.2 may deadlock on SIGTERM as a client leaves."""
+    try:
+        if Path(program).name not in RIVALS:
+            process.terminate()
+            process.wait(STOP_TIME)
+    except subprocess.TimeoutExpired:
+        die(f"{program} did not stop within {STOP_TIME} s")
+    finally:
+        process.kill()
+        process.wait()
+
+
 @contextmanager
 def running(command: list[Word], socket: Path) -> Iterator[None]:
     """Runs a daemon from the moment that it listens. Its log is shown only after a failure."""
@@ -68,8 +83,7 @@ def running(command: list[Word], socket: Path) -> Iterator[None]:
             sys.stderr.write(log.read())
             raise
         finally:
-            process.terminate()
-            process.wait()
+            stop(process, command[0])
             socket.unlink(missing_ok=True)
 
 

@@ -14,7 +14,6 @@ from harness.programs import (
     listening,
     pvnfs,
     run,
-    terminate,
     wait_until,
 )
 
@@ -56,7 +55,7 @@ def disk_socket(lab, image, writable="on"):
     export = f"type=vhost-user-blk,id=e,node-name=d,addr.type=unix,addr.path={socket}"
     command = ["qemu-storage-daemon", "--blockdev", f"driver=file,node-name=d,filename={image}"]
     command += ["--export", f"{export},writable={writable},num-queues=2"]
-    lab.callback(terminate, subprocess.Popen(command))
+    lab.callback(lab.enter_context(subprocess.Popen(command)).kill)  # it may deadlock on SIGTERM
     wait_until(lambda: listening(socket), "qemu-storage-daemon")
     return socket
 
@@ -189,6 +188,19 @@ def test_native_script():
     lines = run(*command, "--only", "db-3", "--only", "cpu", "--only", "local").stdout.splitlines()
     judged = [line.split()[0] for line in lines if ": met" in line or ": MISSED" in line]
     assert judged == ["direct", "virtual", "virtual", "virtiofsd"]
+
+
+def test_scripts_do_not_wait_for_a_rival_that_never_stops(lab):
+    rival = lab.directory() / "qemu-storage-daemon"
+    rival.write_text(
+        "#!/usr/bin/python3\nimport signal, socket, sys\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "(s := socket.socket(socket.AF_UNIX)).bind(sys.argv[1]); s.listen(); signal.pause()\n"
+    )
+    rival.chmod(0o755)
+    script = "import rig, sys\nwith rig.running(sys.argv[1:], rig.Path(sys.argv[2])): print('ran')"
+    command = ["/usr/bin/python3", "-B", "-c", script, rival, rival.with_name("socket")]
+    assert run(*command, cwd=TOP / "bench").stdout == "ran\n"
 
 
 def cache_script(*options):
