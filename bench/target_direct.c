@@ -38,7 +38,7 @@ static ssize_t transfer(struct target *target, unsigned lane, bool write, size_t
 static int sync_file(struct target *target)
 {
     struct direct *direct = container_of(target, struct direct, target);
-    return direct->fs->ops->fsync(direct->fs, direct->file, false);
+    return direct->fs->ops->fsync(direct->fs, direct->file, 0);
 }
 
 static int make_scratch(struct direct *direct)

@@ -220,7 +220,7 @@ ssize_t cache_read(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint
 ssize_t cache_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uint64_t offset,
                     unsigned flags);
 int cache_flush(struct fs *fs, struct fs_file *file);
-int cache_fsync(struct fs *fs, struct fs_file *file, bool data_only);
+int cache_fsync(struct fs *fs, struct fs_file *file, unsigned flags);
 int cache_syncfs(struct fs *fs);
 int cache_fallocate(struct fs *fs, struct fs_file *file, int mode, uint64_t offset,
                     uint64_t length);

@@ -153,12 +153,12 @@ static YIELDS ssize_t write_through(struct fs_file *file, struct fs_buf *buf, ui
 }
 
 /* Makes stable what went around the log. */
-static YIELDS int sync_below(struct fs_file *file, bool data_only)
+static YIELDS int sync_below(struct fs_file *file, unsigned flags)
 {
     struct object *object = file->object;
     uint64_t start = ++file->cache->clock;
 
-    int result = BELOW(file->cache, fsync, file->below, data_only);
+    int result = BELOW(file->cache, fsync, file->below, flags);
     if (result < 0)
         cached_discard(file->cache, object);
     else if (!object->direct && object->last_direct < start)
@@ -183,7 +183,7 @@ static YIELDS int learn_base(struct fs_file *file)
     struct fs_attr attr;
     uint64_t start = ++cache->clock;
 
-    int result = object->unsynced ? sync_below(file, false) : 0;
+    int result = object->unsynced ? sync_below(file, 0) : 0;
     if (result < 0)
         cached_report_loss(object, result);
     if (result == 0)
@@ -225,7 +225,7 @@ ssize_t cache_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uin
         return -EBADF;
     if (!write_back(file, buf, offset))
         return write_through(file, buf, offset, flags);
-    int result = flags & FS_WRITE_STABLE ? cache_fsync(fs, file, true) : 0;
+    int result = flags & FS_WRITE_STABLE ? cache_fsync(fs, file, FS_SYNC_DATA) : 0;
     return result < 0 ? result : (ssize_t)buf->size;
 }
 
@@ -250,22 +250,22 @@ int cache_flush(struct fs *fs, struct fs_file *file)
     return or_loss(file, result);
 }
 
-int cache_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int cache_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     struct cache *cache = file->cache;
     struct object *object = file->object;
 
-    int result = cache->log ? log_sync(cache->log) : 0;
+    int result = cache->log ? log_sync(cache->log, !(flags & FS_SYNC_UNASKED)) : 0;
     if (result == 0 &&
         (!cache->log || !object->last_serial || object->unsynced || lock_in_doubt(file)))
-        result = sync_below(file, data_only);
+        result = sync_below(file, flags);
     return or_loss(file, result);
 }
 
 int cache_syncfs(struct fs *fs)
 {
     struct log *log = cache_of(fs)->log;
-    return (log ? log_sync(log) : 0) ?: NEXT(fs, syncfs);
+    return (log ? log_sync(log, true) : 0) ?: NEXT(fs, syncfs);
 }
 
 int cache_fallocate(struct fs *fs, struct fs_file *file, int mode, uint64_t offset, uint64_t length)

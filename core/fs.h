@@ -99,6 +99,11 @@ enum fs_write_flag {
     FS_WRITE_STABLE = 1 << 0, /* stable before the call returns */
 };
 
+enum {
+    FS_SYNC_DATA = 1 << 0,    /* as fdatasync(2) */
+    FS_SYNC_UNASKED = 1 << 1, /* the daemon's own: later writes may reach the source first */
+};
+
 /*
  * An open file or directory, defined by whoever opened it. It keeps the opener's credentials and
  * rights: a later chmod does not take them away. The caller holds a reference to the handle for as
@@ -266,7 +271,7 @@ struct fs_ops {
      * acknowledged and then lost, once to each file that was open at the time.
      */
     int (*flush)(struct fs *fs, struct fs_file *file);
-    int (*fsync)(struct fs *fs, struct fs_file *file, bool data_only);
+    int (*fsync)(struct fs *fs, struct fs_file *file, unsigned flags);
     /* Makes every write so far stable. */
     int (*syncfs)(struct fs *fs);
     /* `mode` is fallocate(2)'s. -EOPNOTSUPP for one that the source lacks. */

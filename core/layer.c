@@ -15,7 +15,7 @@ typedef struct fs_file *file_t;
     X(FILE_USE, int, close, (file_t a), (a)) \
     X(FILE_USE, ssize_t, read, (file_t a, struct fs_buf *b, uint64_t c), (a, b, c)) \
     X(FILE_USE, int, flush, (file_t a), (a)) \
-    X(FILE_USE, int, fsync, (file_t a, bool b), (a, b)) \
+    X(FILE_USE, int, fsync, (file_t a, unsigned b), (a, b)) \
     X(FILE_USE, int, syncfs, (), ()) \
     X(FILE_USE, void, abandon, (), ()) \
     X(FILE_USE, int64_t, seek, (file_t a, uint64_t b, int c), (a, b, c)) \

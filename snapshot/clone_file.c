@@ -132,16 +132,16 @@ static YIELDS int set_data(const struct data_file *data, const struct fs_change 
     return CALL(plain->fs, setattr, &keeper, &plain->held.entry.handle, plain->file, change, &attr);
 }
 
-static YIELDS int sync_data(const struct data_file *data, bool data_only)
+static YIELDS int sync_data(const struct data_file *data, unsigned flags)
 {
-    return CALL(data->plain.fs, fsync, data->plain.file, data_only);
+    return CALL(data->plain.fs, fsync, data->plain.file, flags);
 }
 
 static YIELDS int lower_limit(struct body *body, const struct data_file *data, uint64_t size)
 {
     if (size >= limit_of(body))
         return 0;
-    int result = sync_data(data, false);
+    int result = sync_data(data, 0);
     CHANGE(change, body->clone);
     FACTS(facts);
     result = result ?: change_load(&change, body->key, &facts);
@@ -161,7 +161,7 @@ static YIELDS int start_data_file(struct body *body, const struct data_file *dat
                               facts.attr.mtime};
     /* An attempt that a crash cut short may have left the file, but never with data in it. */
     result = result ?: plain_resize(&data->plain, facts.attr.size) ?: set_data(data, &times);
-    result = result ?: sync_data(data, false);
+    result = result ?: sync_data(data, 0);
     if (result < 0)
         return result;
     facts.flags |= OBJECT_HAS_DATA;
@@ -251,7 +251,7 @@ int clone_open_file(struct fs *fs, const struct fs_cred *cred, const struct fs_h
     return 0;
 }
 
-static YIELDS int sync_body(struct body *body, bool data_only, bool just_flush)
+static YIELDS int sync_body(struct body *body, unsigned flags, bool just_flush)
 {
     struct journal *journal = &body->clone->journal;
     if (!body->data || !journal->claim)
@@ -261,7 +261,7 @@ static YIELDS int sync_body(struct body *body, bool data_only, bool just_flush)
     body->fresh = (struct chunks){0};
     const struct plain *plain = &body->data->plain;
     int result = just_flush && !body->being_synced.count ? CALL(plain->fs, flush, plain->file)
-                                                         : sync_data(body->data, data_only);
+                                                         : sync_data(body->data, flags);
     /* If their data may be lost, the chunks go back to being the base's. */
     if (result < 0) {
         body->losses++;
@@ -276,10 +276,10 @@ static YIELDS int sync_body(struct body *body, bool data_only, bool just_flush)
     return result ?: journal_commit(journal, clone_object(body->clone, body->key)->stamp);
 }
 
-static YIELDS int sync_file(struct clone_file *file, bool data_only, bool just_flush)
+static YIELDS int sync_file(struct clone_file *file, unsigned flags, bool just_flush)
 {
     struct body *body = file->body;
-    int result = sync_body(body, data_only, just_flush);
+    int result = sync_body(body, flags, just_flush);
     result = result ?: file->losses_told == body->losses ? 0 : body->loss;
     file->losses_told = body->losses;
     return result;
@@ -287,12 +287,12 @@ static YIELDS int sync_file(struct clone_file *file, bool data_only, bool just_f
 
 int clone_flush(struct fs *fs, struct fs_file *file)
 {
-    return sync_file(file_of(file), true, true);
+    return sync_file(file_of(file), FS_SYNC_DATA, true);
 }
 
-int clone_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int clone_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
-    return sync_file(file_of(file), data_only, false);
+    return sync_file(file_of(file), flags, false);
 }
 
 int clone_close_file(struct fs *fs, struct fs_file *file)
@@ -315,7 +315,7 @@ int clone_syncfs(struct fs *fs)
     }
     int result = 0;
     for (size_t i = 0; i < count; i++) {
-        result = sync_body(all[i], false, false) ?: result;
+        result = sync_body(all[i], 0, false) ?: result;
         body_put(all[i]);
     }
     if (clone->journal.claim)

@@ -68,7 +68,7 @@ static YIELDS int copy_chunks(struct handover *handover, struct chunks *copied)
             chunks_add(copied, chunk, kind);
     }
     if (result == 0 && handover->target)
-        result = CALL(handover->target->plain.fs, fsync, handover->target->plain.file, false);
+        result = CALL(handover->target->plain.fs, fsync, handover->target->plain.file, 0);
     pool_put(handover->pool, handover->source);
     pool_put(handover->pool, handover->target);
     return result;

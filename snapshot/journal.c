@@ -92,7 +92,7 @@ static YIELDS int read_file(struct journal *fresh, bool to_write)
         result = plain_resize(&fresh->file, fresh->end);
     /* The last writer may have died before its frame was stable, and we are about to rely on it. */
     if (result == 0 && to_write)
-        result = CALL(fresh->file.fs, fsync, fresh->file.file, false);
+        result = CALL(fresh->file.fs, fsync, fresh->file.file, 0);
     free(all.bytes);
     return result;
 }
@@ -249,7 +249,7 @@ static YIELDS int write_first_frame(struct journal *journal, struct records *all
                                  file_name(journal, 0).text);
     result = result ?: plain_write(out, bytes, sizeof(bytes), 0, 0);
     result = result ?: plain_write(out, all->bytes, size, sizeof(bytes), 0);
-    return result ?: CALL(out->fs, fsync, out->file, false);
+    return result ?: CALL(out->fs, fsync, out->file, 0);
 }
 
 static YIELDS int seal(struct journal *journal)

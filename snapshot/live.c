@@ -346,9 +346,9 @@ static int flush(struct fs *fs, struct fs_file *file)
     return ON_FILE(file, flush);
 }
 
-static int sync_file(struct fs *fs, struct fs_file *file, bool data_only)
+static int sync_file(struct fs *fs, struct fs_file *file, unsigned flags)
 {
-    return ON_FILE(file, fsync, data_only);
+    return ON_FILE(file, fsync, flags);
 }
 
 static int64_t seek(struct fs *fs, struct fs_file *file, uint64_t offset, int whence)

@@ -275,7 +275,7 @@ static int flush(struct fs *fs, struct fs_file *file)
     return 0;
 }
 
-static int sync_file(struct fs *fs, struct fs_file *file, bool data_only)
+static int sync_file(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     return 0;
 }

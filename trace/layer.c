@@ -324,12 +324,14 @@ static int trace_flush(struct fs *fs, file_t file)
     return (int)end(&call, NEXT(fs, flush, file));
 }
 
-static int trace_fsync(struct fs *fs, file_t file, bool data_only)
+static int trace_fsync(struct fs *fs, file_t file, unsigned flags)
 {
     struct call call;
+    if (flags & FS_SYNC_UNASKED)
+        return NEXT(fs, fsync, file, flags);
     if (on_file(&call, fs, TRACE_FSYNC, file, 0, 0))
-        call.event.detail = data_only;
-    return (int)end(&call, NEXT(fs, fsync, file, data_only));
+        call.event.detail = !!(flags & FS_SYNC_DATA);
+    return (int)end(&call, NEXT(fs, fsync, file, flags));
 }
 
 static int trace_syncfs(struct fs *fs)

@@ -129,12 +129,12 @@ int local_flush(struct fs *fs, struct fs_file *file)
     return node_is_quick(file->node) ? 0 : (int)offload(run_flush, file, "the disk");
 }
 
-int local_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int local_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     if (file->node->volume == VOLUME_MEMORY)
         return 0;
     struct io_uring_sqe *sqe = loop_sqe();
-    io_uring_prep_fsync(sqe, file->fd, data_only ? IORING_FSYNC_DATASYNC : 0);
+    io_uring_prep_fsync(sqe, file->fd, flags & FS_SYNC_DATA ? IORING_FSYNC_DATASYNC : 0);
     return loop_await(sqe, "the disk");
 }
 

@@ -214,7 +214,7 @@ int nfs3_op_flush(struct fs *fs, struct fs_file *file)
     return unstable_flush(&file_of(file)->unstable);
 }
 
-int nfs3_op_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int nfs3_op_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     return nfs3_op_flush(fs, file);
 }

@@ -200,7 +200,7 @@ int nfs4_flush(struct fs *fs, struct fs_file *file)
     return unstable_flush(&nfs4_file_of(file)->unstable);
 }
 
-int nfs4_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int nfs4_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     return nfs4_flush(fs, file) ?: nfs4_lost_a_lock(nfs4_file_of(file)) ? -EIO : 0;
 }

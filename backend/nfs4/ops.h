@@ -61,7 +61,7 @@ ssize_t nfs4_read(struct fs *fs, struct fs_file *opaque, struct fs_buf *buf, uin
 ssize_t nfs4_write(struct fs *fs, struct fs_file *opaque, struct fs_buf *buf, uint64_t offset,
                    unsigned flags);
 int nfs4_flush(struct fs *fs, struct fs_file *file);
-int nfs4_fsync(struct fs *fs, struct fs_file *file, bool data_only);
+int nfs4_fsync(struct fs *fs, struct fs_file *file, unsigned flags);
 int nfs4_syncfs(struct fs *fs);
 int nfs4_fallocate(struct fs *fs, struct fs_file *opaque, int mode, uint64_t offset,
                    uint64_t length);

@@ -208,7 +208,7 @@ void smb_publish(struct fs_file *file)
     publish_time(file);
 }
 
-int smb_fs_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+int smb_fs_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     int result = unstable_flush(&file->unstable) ?: smb_locks_lost_by(file) ? -EIO : 0;
     if (result || !file->opening->is_new)

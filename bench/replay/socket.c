@@ -341,9 +341,9 @@ static int flush(struct fs *fs, struct fs_file *file)
     return (int)SEND(fs, FUSE_FLUSH, file->node, PART(in));
 }
 
-static int sync_file(struct fs *fs, struct fs_file *file, bool data_only)
+static int sync_file(struct fs *fs, struct fs_file *file, unsigned flags)
 {
-    struct fuse_fsync_in in = {file->handle, data_only ? FUSE_FSYNC_FDATASYNC : 0};
+    struct fuse_fsync_in in = {file->handle, flags & FS_SYNC_DATA ? FUSE_FSYNC_FDATASYNC : 0};
     return (int)SEND(fs, FUSE_FSYNC, file->node, PART(in));
 }
 

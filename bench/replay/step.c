@@ -230,7 +230,7 @@ static int64_t run_on_file(struct lane *lane, const struct step *step)
     case ACTION_FLUSH:
         return CALL(replay, flush, open->file);
     case ACTION_FSYNC:
-        return CALL(replay, fsync, open->file, step->detail);
+        return CALL(replay, fsync, open->file, step->detail ? FS_SYNC_DATA : 0);
     case ACTION_FALLOCATE:
         return CALL(replay, fallocate, open->file, mode, step->offset, step->size);
     case ACTION_SEEK:

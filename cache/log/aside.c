@@ -96,7 +96,7 @@ static YIELDS int sync_copy(struct copy *copy)
     struct cache *cache = copy->cache;
     struct fs_file *dir;
 
-    int result = BELOW(cache, fsync, copy->file, false);
+    int result = BELOW(cache, fsync, copy->file, 0);
     if (result == 0 && BELOW(cache, opendir, &copy->cred, &copy->dir, &dir) == 0) {
         result = BELOW(cache, fsyncdir, dir);
         BELOW(cache, closedir, dir);

@@ -124,7 +124,7 @@ static YIELDS void sync_file(void *arg)
 {
     struct batch_file *one = arg;
     if (one->batch->records > FEW_RECORDS)
-        one->result = BELOW(one->file->cache, fsync, one->file->below, false);
+        one->result = BELOW(one->file->cache, fsync, one->file->below, 0);
 }
 
 /* Between one fsync's writes and the next's, asking each time would halve the drain's speed. */

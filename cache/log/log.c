@@ -235,9 +235,9 @@ int log_commit(struct log *log)
     return commit(log, log->tail, true);
 }
 
-int log_sync(struct log *log)
+int log_sync(struct log *log, bool with_barrier)
 {
-    log->barrier_due = true;
+    log->barrier_due |= with_barrier;
     int result = log->tail > MAX(log->stable, log->settled) ? commit(log, log->tail, false) : 0;
     /* After a takeover, say, the log is no longer a way to the source. */
     return result < 0 || log->refused ? log_drain(log, NULL) : 0;

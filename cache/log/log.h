@@ -14,8 +14,8 @@ bool log_accepts(const struct log *log);
 YIELDS int log_append(struct log *log, struct fs_file *file, struct fs_buf *buf, uint64_t offset);
 YIELDS void log_await_appends(struct log *log);
 
-/* A barrier. Returns once all writes so far are stable, in the log or else at the source. */
-YIELDS int log_sync(struct log *log);
+/* Returns once all writes so far are stable, in the log or else at the source. */
+YIELDS int log_sync(struct log *log, bool with_barrier);
 /* Returns once the source has the object's writes; or, given NULL, all so far. */
 YIELDS int log_drain(struct log *log, const struct object *object);
 

@@ -151,10 +151,10 @@ int confirm_writes(struct request *request, uint64_t mark, int result)
 
 int serve_fsync(struct request *request)
 {
-    bool data_only = request->message.arg.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC;
+    unsigned flags =
+        request->message.arg.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC ? FS_SYNC_DATA : 0;
     uint64_t mark = redo_mark(request->session);
-    return confirm_writes(request, mark,
-                          FS(request->session, fsync, request->file->file, data_only));
+    return confirm_writes(request, mark, FS(request->session, fsync, request->file->file, flags));
 }
 
 int serve_syncfs(struct request *request)

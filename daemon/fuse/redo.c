@@ -88,7 +88,7 @@ void redo_sync(struct session *session, const struct node *node)
     uint64_t mark = redo_mark(session);
 
     file->users++;
-    note_loss(session, file, FS(session, fsync, file->file, true));
+    note_loss(session, file, FS(session, fsync, file->file, FS_SYNC_DATA | FS_SYNC_UNASKED));
     redo_confirm(session, file->node, mark);
     put_file(file);
 }

@@ -14,7 +14,7 @@ static void write_and_read_pieces(unsigned index, void *file)
         fill(wanted, PIECE, offset, round);
         WORKER_CHECK(PIECE, FS(write, file, &FS_BUF_FLAT(wanted, PIECE), offset, 0));
         if ((index + round) % 16 == 0)
-            WORKER_CHECK(0, FS(fsync, file, false));
+            WORKER_CHECK(0, FS(fsync, file, 0));
         WORKER_CHECK(PIECE, FS(read, file, &FS_BUF_FLAT(got, PIECE), offset));
         WORKER_CHECK(0, memcmp(got, wanted, PIECE));
     }

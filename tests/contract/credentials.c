@@ -121,7 +121,7 @@ static void the_creator_of_a_read_only_file_can_write_it(void **state)
     struct fs_attr attr;
     write_text(file, 0, "0123456789");
     OK(FS(setattr, &ann, handle, file, &(struct fs_change){.set = FS_SET_SIZE, .size = 4}, &attr));
-    OK(FS(fsync, file, false));
+    OK(FS(fsync, file, 0));
     close_file(file);
     assert_holds(handle, "0123");
     GIVES(-EACCES, try_open(&bob, handle, FS_WRITE));

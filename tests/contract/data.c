@@ -78,7 +78,7 @@ static void scatter_lists_are_followed(void **state)
     fs_buf_put(&buf, 0, wanted, FS_IO_MAX);
     GIVES(FS_IO_MAX, FS(write, file, &buf, 5, 0));
     memset(memory, 0xee, sizeof(memory)); /* the buffer is the caller's again */
-    OK(FS(fsync, file, false));
+    OK(FS(fsync, file, 0));
     assert_pattern(file, 5, FS_IO_MAX, 1);
 
     buf = scatter(memory, iov, 200, FS_IO_MAX);
@@ -140,7 +140,7 @@ static void each_way_to_sync_shows_another_client(void **state)
     OK(FS(flush, idle));
     assert_reads(open_second("f"), "ab");
     write_text(file, 2, "c");
-    OK(FS(fsync, file, true));
+    OK(FS(fsync, file, FS_SYNC_DATA));
     assert_reads(open_second("f"), "abc");
     write_text(file, 3, "d");
     OK(FS(syncfs));
@@ -170,7 +170,7 @@ static void an_open_file_keeps_its_rights(void **state)
     struct fs_file *file = open_file(handle);
     change(handle, (struct fs_change){.set = FS_SET_MODE, .mode = 0});
     write_text(file, 0, "text");
-    OK(FS(fsync, file, false));
+    OK(FS(fsync, file, 0));
     assert_reads(file, "text");
 }
 
@@ -197,7 +197,7 @@ static void fallocate_reserves_and_punches(void **state)
 
     int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
     bool punched = performed(FS(fallocate, file, punch, 1000, 100000), CAN_ALLOCATE);
-    OK(FS(fsync, file, false));
+    OK(FS(fsync, file, 0));
     if (punched)
         assert_zeros(file, 1000, 100000);
     assert_pattern(file, 0, punched ? 1000 : 101000, 1);
@@ -240,7 +240,7 @@ static void copy_moves_the_latest_bytes(void **state)
     }
     GIVES(0, FS(copy, from, 300000, to, 0, 10));
     GIVES(0, FS(copy, from, 0, to, 0, 0));
-    OK(FS(fsync, to, false));
+    OK(FS(fsync, to, 0));
     assert_int_equal(attr_of(find(TOP, "to")).size, 300400);
     assert_pattern(to, 0, 500, 2);
     fill(wanted, 299900, 100, 1);

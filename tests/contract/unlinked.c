@@ -5,7 +5,7 @@ static void assert_usable(const struct fs_handle *handle, struct fs_file *file)
 {
     struct fs_attr attr;
     write_text(file, 0, "still here");
-    OK(FS(fsync, file, false));
+    OK(FS(fsync, file, 0));
     OK(FS(getattr, &me, handle, file, &attr));
     assert_int_equal(attr.nlink, 0);
     assert_int_equal(attr_of(handle).nlink, 0);

@@ -347,3 +347,16 @@ def test_partial_uses_what_is_whole(built, tmp_path):
 )
 def test_wrong_usage(words):
     assert "pvnfs trace --help" in pvnfs("trace", *words.split(), status=2).stderr
+
+
+def test_the_daemons_own_syncs_are_not_recorded(lab):
+    """With write-back it syncs for each 8 MiB, and cannot take 16 MiB without."""
+    cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", "write-back"
+    daemon, path = lab.daemon(lab.source("local"), *cache), lab.directory() / "trace"
+    fs = lab.virtiofs(daemon)
+    file = fs.create(ROOT, "file")
+    with Recording(daemon.control, path):
+        for offset in range(0, 24 << 20, 1 << 19):
+            fs.write(file, bytes(1 << 19), offset)
+        fs.fsync(file)
+    assert mix(path) == {"write": 48, "fsync": 1}

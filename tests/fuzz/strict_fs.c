@@ -260,7 +260,7 @@ static int flush(struct fs *fs, struct fs_file *file)
     return act_on_file(fs, file, S_IFREG, 0);
 }
 
-static int sync_file(struct fs *fs, struct fs_file *file, bool data_only)
+static int sync_file(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     return flush(fs, file);
 }

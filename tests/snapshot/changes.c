@@ -104,7 +104,7 @@ static YIELDS int write_through(struct share *share, const struct plain *file, s
 
 static YIELDS int finish(struct plain *file, int result)
 {
-    return result ?: CALL(file->fs, fsync, file->file, pick(2)) ?: plain_close(file);
+    return result ?: CALL(file->fs, fsync, file->file, pick(2) ? FS_SYNC_DATA : 0) ?: plain_close(file);
 }
 
 static YIELDS int write_file(struct share *share)
@@ -147,7 +147,7 @@ static YIELDS int write_open_file(struct share *share)
     int result = item < share->tree.items + share->tree.count
                      ? write_through(share, file, item->inode)
                      : plain_write(file, "nameless", 8, any_offset(CHUNK_SIZE), 0);
-    return result ?: CALL(file->fs, fsync, file->file, true);
+    return result ?: CALL(file->fs, fsync, file->file, FS_SYNC_DATA);
 }
 
 struct piece {

@@ -90,12 +90,12 @@ static ssize_t write_file(struct fs *fs, struct fs_file *file, struct fs_buf *bu
     return result ?: NEXT(fs, write, file, buf, offset, flags);
 }
 
-static int sync_file(struct fs *fs, struct fs_file *file, bool data_only)
+static int sync_file(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     int result = step(false);
     if (result == 0)
         stabilize(fs, file);
-    return result ?: NEXT(fs, fsync, file, data_only);
+    return result ?: NEXT(fs, fsync, file, flags);
 }
 
 static int sync_all(struct fs *fs)

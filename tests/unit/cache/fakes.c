@@ -185,7 +185,7 @@ static int nas_flush(struct fs *fs, struct fs_file *file)
     return 0;
 }
 
-static int nas_fsync(struct fs *fs, struct fs_file *file, bool data_only)
+static int nas_fsync(struct fs *fs, struct fs_file *file, unsigned flags)
 {
     return nas_flush(fs, file);
 }

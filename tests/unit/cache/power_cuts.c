@@ -191,7 +191,7 @@ static YIELDS void truncate_some(struct fs_file *file, unsigned number)
     struct fs_handle handle = handle_of(number);
     struct fs_attr attr;
 
-    CHECK(ON(&rig, fsync, file, false) == 0);
+    CHECK(ON(&rig, fsync, file, 0) == 0);
     note_synced(model);
     model->upsets++;
     model->cut_to = change.size;
@@ -278,7 +278,7 @@ static YIELDS void run_writer(void *arg)
         else if (choice < 90 && !random_below(4))
             CHECK(ON(&rig, unlink, &(struct fs_cred){0}, &(struct fs_handle){0}, "other") == 0);
         if (!only_reads && !random_below(sync_odds)) {
-            CHECK(ON(&rig, fsync, file, false) == 0);
+            CHECK(ON(&rig, fsync, file, 0) == 0);
             note_synced(&world->models[number]);
         }
         coro_sleep(0, "its turn");

@@ -258,7 +258,7 @@ static void leave_a_log(void)
     struct fs_file *files[] = {rig_open(&rig, 0, FS_WRITE), rig_open(&rig, 1, FS_WRITE)};
     for (unsigned i = 0; i < 3; i++) {
         write_block(files[i % 2], i, 'x' + (int)i);
-        assert_int_equal(ON(&rig, fsync, files[i % 2], false), 0);
+        assert_int_equal(ON(&rig, fsync, files[i % 2], 0), 0);
     }
     ON(&rig, abandon);
     assert_int_equal(ON(&rig, close, files[0]), -EIO);
@@ -306,7 +306,7 @@ static void assert_survivor_hears(unsigned number, int code)
     struct fs_file *file = rig_open(&rig, number, FS_WRITE);
     rig_vault->phase = VAULT_LIVE;
     struct fs_file *later = rig_open(&rig, number, FS_WRITE);
-    assert_int_equal(ON(&rig, fsync, file, false), code);
+    assert_int_equal(ON(&rig, fsync, file, 0), code);
     assert_int_equal(ON(&rig, close, file), 0);
     assert_int_equal(ON(&rig, close, later), 0);
 }
@@ -425,7 +425,7 @@ static void cut_a_run_of_barriers(time_t lead)
     struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
     for (unsigned i = 0; i < 20; i++) {
         write_block(file, i, 'x');
-        assert_int_equal(ON(&rig, fsync, file, false), 0);
+        assert_int_equal(ON(&rig, fsync, file, 0), 0);
     }
     nas.on_write = cut_before_block_10;
     unsigned getattrs = nas.getattrs;
@@ -437,6 +437,36 @@ static void cut_a_run_of_barriers(time_t lead)
     disk = disk_at_cut;
     nas = nas_at_cut;
     nas.on_write = NULL;
+}
+
+static unsigned writes_at_source;
+
+static void count_write(struct nas *source, unsigned file, const uint64_t *words, uint64_t offset,
+                        size_t size)
+{
+    writes_at_source++;
+}
+
+static unsigned writes_sent_for_20_synced_rewrites(unsigned flags)
+{
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    for (int i = 1; i <= 20; i++) {
+        write_block(file, 0, i);
+        assert_int_equal(ON(&rig, fsync, file, flags), 0);
+    }
+    writes_at_source = 0;
+    nas.on_write = count_write;
+    ON(&rig, close, file);
+    rig_stop(&rig);
+    assert_int_equal(at_source(0, 0), 20);
+    return writes_at_source;
+}
+
+static void only_the_guests_fsync_is_a_barrier(void **state)
+{
+    assert_int_equal(writes_sent_for_20_synced_rewrites(FS_SYNC_UNASKED), 1);
+    assert_int_equal(writes_sent_for_20_synced_rewrites(FS_SYNC_DATA), 20);
 }
 
 /* Returns how many conflicts it found. */
@@ -540,10 +570,10 @@ static void a_source_that_refuses_the_drain_ends_acknowledgements(void **state)
     nas.write_error = -EROFS;
     assert_int_equal(ON(&rig, flush, file), -EROFS);
     assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, BLOCK), BLOCK, 0), -EROFS);
-    assert_int_equal(ON(&rig, fsync, file, false), -EROFS);
+    assert_int_equal(ON(&rig, fsync, file, 0), -EROFS);
 
     nas.write_error = 0;
-    assert_int_equal(ON(&rig, fsync, file, false), 0);
+    assert_int_equal(ON(&rig, fsync, file, 0), 0);
     assert_int_equal(at_source(0, 0), 'b');
     write_block(file, 1, 'c');
     assert_int_equal(rig.health.cache.dirty_bytes, BLOCK);
@@ -648,6 +678,7 @@ static int run(void *unused)
         TEST(a_share_that_is_no_longer_the_writer_keeps_its_log),
         TEST(a_full_source_stalls_the_drain_and_then_a_full_log_the_writer),
         TEST(syncs_do_not_carry_a_log_past_its_size),
+        TEST(only_the_guests_fsync_is_a_barrier),
         TEST(a_run_of_barriers_drains_at_one_call_each_and_replays),
         TEST(a_change_that_hides_behind_the_drains_own_is_kept),
         TEST(a_clock_that_is_ahead_makes_no_conflict),
