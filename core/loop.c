@@ -1,6 +1,7 @@
 #include "core/loop.h"
 
 #include "core/log.h"
+#include "core/polling.h"
 #include "core/tally.h"
 #include "core/timer.h"
 
@@ -18,19 +19,14 @@ enum {
     COMPLETION_ENTRIES = 4096
 };
 
-#define POLL_FIRST_STEP (4 * MICROSECOND)
-#define YIELD_ALONE (5 * MICROSECOND) /* a sched_yield that takes longer ran another thread */
-#define TRUCE_SHORTEST MILLISECOND
-#define TRUCE_LONGEST (128 * MILLISECOND)
 #define TRIM_AFTER (2 * SECOND)
 
 struct loop {
     struct io_uring ring;
     struct list pollers, deferred;
     uint64_t now;
-    uint64_t poll_max, poll_window;
-    uint64_t truce, truce_end; /* a time without polling, because others want the core */
-    bool untrimmed;            /* coroutines have run since the pool was last trimmed */
+    struct polling polling;
+    bool untrimmed; /* coroutines have run since the pool was last trimmed */
 
     pthread_mutex_t inbox_lock;
     struct list inbox;
@@ -270,55 +266,40 @@ static void sleep_until_work(struct loop *loop)
     }
 }
 
-/* `gap` is how long there was no work, polling and sleep together. */
-static void adapt_polling(struct loop *loop, uint64_t gap)
-{
-    if (gap <= loop->poll_max)
-        loop->poll_window = MIN(MAX(2 * loop->poll_window, POLL_FIRST_STEP), loop->poll_max);
-    else
-        loop->poll_window = loop->poll_window > POLL_FIRST_STEP ? loop->poll_window / 2 : 0;
-}
-
-/*
- * Polling pays only on a core that would otherwise be idle. On a busy host it holds up the very
- * threads that it waits for, the guest's or a local server's. So offer the core each time round,
- * and if it is taken, stop polling for a while: for longer each time that it is still wanted.
- */
-static bool core_is_wanted(struct loop *loop)
-{
-    uint64_t before = now_ns();
-    sched_yield();
-    tally.system_calls++;
-    uint64_t after = now_ns();
-    if (after - before < YIELD_ALONE)
-        return false;
-
-    bool again = before < loop->truce_end + 4 * TRUCE_SHORTEST;
-    loop->truce = again ? MIN(2 * loop->truce, TRUCE_LONGEST) : TRUCE_SHORTEST;
-    loop->truce_end = after + loop->truce;
-    return true;
-}
-
 static bool keeps_polling(struct loop *loop, bool worked, uint64_t last_work)
 {
-    return loop->now < last_work + loop->poll_window && loop->poll_window &&
-           loop->now >= loop->truce_end && (worked || !core_is_wanted(loop));
+    uint64_t window = polling_window(&loop->polling, loop->now);
+    if (!window || loop->now >= last_work + window)
+        return false;
+    if (!worked) {
+        uint64_t before = now_ns();
+        sched_yield();
+        tally.system_calls++;
+        polling_note_yield(&loop->polling, before, now_ns());
+    }
+    return true;
 }
 
 static void run_until_ended(struct loop *loop)
 {
     uint64_t last_work = 0;
+    bool idled = false, slept = false;
+
     while (!loop->ended) {
         bool worked = run_turn(loop);
-        if (worked && loop->poll_max)
+        if (worked && loop->polling.limit) {
+            if (idled || slept)
+                polling_note_gap(&loop->polling, loop->now - last_work, slept);
             last_work = now_ns();
+            slept = false;
+        }
+        idled = !worked;
         if (loop->ended || coro_any_ready() || keeps_polling(loop, worked, last_work)) {
             exchange(loop);
-            continue;
+        } else {
+            sleep_until_work(loop);
+            slept = true;
         }
-        sleep_until_work(loop);
-        if (loop->poll_max)
-            adapt_polling(loop, now_ns() - last_work);
     }
 }
 
@@ -361,7 +342,7 @@ static void run_main(void *arg)
 int loop_run(const struct loop_options *options, int (*main)(void *arg), void *arg)
 {
     struct loop loop = {
-        .poll_max = options->poll_ns,
+        .polling.limit = options->poll_ns,
         .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
         .inbox_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .inbox_op.done = inbox_ready,
