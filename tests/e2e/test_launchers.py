@@ -3,12 +3,14 @@
 import errno
 import json
 import os
+import signal
 import socket
+from types import SimpleNamespace
 
 import pytest
 from harness.fuse import ROOT
 from harness.launcher import Launched, environment_for
-from harness.programs import PATIENCE, PVNFSD, pvnfs, run, wait_until
+from harness.programs import PATIENCE, PVNFSD, halt, pvnfs, run, thread_reports, wait_until
 from harness.virtiofs import fails
 
 POSIX_LOCKS, FLOCK_LOCKS, DIRECT_IO = 1 << 1, 1 << 10, 1
@@ -189,6 +191,22 @@ def test_a_placeholder_is_never_served(lab, launch, service, placeholder):
     assert "start pvnfsd" in refusal(service)  # by the file alone
     service.control.with_name("pvnfs.conf").write_text("[share vm]\nsorce = x\n")
     assert "cannot tell whether" in refusal(service)
+
+
+def test_a_launch_outlasts_being_stopped(lab, launch, folder):
+    service = SimpleNamespace(control=lab.directory() / "control.sock")
+    listener = lab.enter_context(socket.create_server(str(service.control), family=socket.AF_UNIX))
+    listener.settimeout(PATIENCE)
+    launched = launch(service, "--shared-dir", folder)
+    pid = launched.process.pid
+    with listener.accept()[0] as daemon:
+        assert daemon.recv(4096)
+        wait_until(lambda: "S (sleeping)" in thread_reports(pid)[0], "its read")
+        halt(pid)
+        os.kill(pid, signal.SIGCONT)
+        daemon.sendall(b'{"error": "not today"}\n')
+        assert launched.wait() == 1
+    assert "not today" in launched.log()
 
 
 def test_a_share_added_later_and_not_yet_made(lab, launch, folder):
