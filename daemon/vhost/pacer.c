@@ -16,7 +16,7 @@ uint64_t pacer_add_replies(struct pacer *pacer, unsigned count, unsigned still_i
     if (pacer->rest || !still_in_progress)
         return 0;
     pacer->delayed = true;
-    return MIN(2 * pacer->turnaround, PACER_DELAY_MAX);
+    return MIN((still_in_progress >= PACER_DEEP ? 6 : 2) * pacer->turnaround, PACER_DELAY_MAX);
 }
 
 /* A delay gains nothing beside requests that take long, such as waits for locks. */

@@ -17,6 +17,7 @@ static void the_delay_follows_the_guest(void **state)
 {
     struct pacer quick = used_to(10 * MICROSECOND), slow = used_to(10 * MILLISECOND);
     assert_in_range(pacer_add_replies(&quick, 1, 7), 19 * MICROSECOND, 20 * MICROSECOND);
+    assert_in_range(pacer_add_replies(&quick, 1, 31), 57 * MICROSECOND, 60 * MICROSECOND);
     assert_int_equal(pacer_add_replies(&slow, 1, 7), PACER_DELAY_MAX);
 }
 
