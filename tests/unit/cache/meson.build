@@ -1,3 +1,5 @@
-test('cache_rules', executable('test_rules', 'test_rules.c', 'fakes.c',
-  dependencies: [cache, cmocka]))
+foreach name : ['rules', 'log']
+  test('cache_' + name, executable('test_' + name, 'test_' + name + '.c', 'scene.c', 'fakes.c',
+    dependencies: [cache, cmocka]))
+endforeach
 test('cache_power_cuts', executable('power_cuts', 'power_cuts.c', 'fakes.c', dependencies: cache))
