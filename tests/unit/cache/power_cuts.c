@@ -328,7 +328,7 @@ static YIELDS void run_until_the_cut(void)
 
     world->options.mode = random_below(5) ? CACHE_WRITE_BACK : CACHE_WRITE_THROUGH;
     world->options.drain_delay = random_below(2) ? 1 : 1000 * SECOND;
-    world->options.landing_time = 1; /* the source's clock stands still */
+    world->options.landing_time = MILLISECOND; /* a change moves a ctime by only 1 ns */
     world->nas.replaced = 0;
     CHECK(rig_start(&rig, disk, &world->nas, world->options) == 0);
     CHECK(!world->nas.conflicts && (disk_dies || rig.health.errors == world->nas.replaced));
