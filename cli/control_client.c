@@ -12,8 +12,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LINE_STEP (64 * KIB)
-
 bool control_parse(int argc, char **argv, struct control_arguments *out)
 {
     const char *from_environment = getenv("PVNFS_CONTROL");
@@ -106,33 +104,13 @@ static int connect_to(const char *path, uint64_t patience)
     return -1;
 }
 
-/* A read with a time limit fails when the process is stopped and continued, as by Ctrl-Z and fg. */
-static json_t *read_message(FILE *stream)
-{
-    AUTO_FREE char *line = NULL;
-    size_t size = 0;
-
-    for (int byte; (byte = getc(stream)) != '\n';) {
-        if (byte == EOF && (feof(stream) || errno != EINTR))
-            return NULL;
-        if (byte == EOF) {
-            clearerr(stream);
-            continue;
-        }
-        if (size % LINE_STEP == 0)
-            line = must_realloc(line, size + LINE_STEP);
-        line[size++] = (char)byte;
-    }
-    return json_loadb(line, size, 0, NULL);
-}
-
 /* On a terminal each line of progress replaces the last. */
 static json_t *read_reply(FILE *stream)
 {
     bool terminal = isatty(STDERR_FILENO), shown = false;
     json_t *message = NULL;
 
-    while ((message = read_message(stream))) {
+    while ((message = control_decode(unix_read_line(stream)))) {
         const char *progress = json_string_value(json_object_get(message, "progress"));
         if (!progress)
             break;

@@ -3,6 +3,8 @@
 #include "cli/report.h"
 #include "cli/trace.h"
 #include "core/log.h"
+#include "core/unix_socket.h"
+#include "proto/control.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -33,7 +35,7 @@ static json_t *copy_stream(struct trace_reader *reader, struct trace_writer *wri
 
     while ((result = trace_read_block(reader, &error)) > 0 && !trace_writer_failed(writer))
         trace_copy_block(writer, reader);
-    return result == 0 ? json_loadf(reader->stream, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    return result == 0 ? control_decode(unix_read_line(reader->stream)) : NULL;
 }
 
 /* The share is free for the next recording once the daemon has hung up. */

@@ -3,9 +3,11 @@
 #include "core/util.h"
 
 #include <errno.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+
+#define LINE_STEP (64 * KIB)
 
 int unix_connect(const char *path, time_t seconds)
 {
@@ -22,4 +24,30 @@ int unix_connect(const char *path, time_t seconds)
         return fd;
     close_fd(&fd);
     return -1;
+}
+
+/* A read with a time limit fails when the process is stopped and continued, as by Ctrl-Z and fg. */
+static int read_byte(FILE *stream)
+{
+    int byte;
+    while ((byte = getc(stream)) == EOF && !feof(stream) && errno == EINTR)
+        clearerr(stream);
+    return byte;
+}
+
+char *unix_read_line(FILE *stream)
+{
+    char *line = NULL;
+    size_t size = 0;
+
+    for (int byte; (byte = read_byte(stream)) != EOF; line[size++] = (char)byte) {
+        if (size % LINE_STEP == 0)
+            line = must_realloc(line, size + LINE_STEP);
+        if (byte == '\n') {
+            line[size] = '\0';
+            return line;
+        }
+    }
+    free(line);
+    return NULL;
 }

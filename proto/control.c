@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 uint64_t control_latency_bound(unsigned index)
@@ -14,6 +15,13 @@ char *control_encode(const json_t *message)
 {
     AUTO_FREE char *text = json_dumps(message, JSON_COMPACT | JSON_REAL_PRECISION(15));
     return must_printf("%s\n", text ?: "{}");
+}
+
+json_t *control_decode(char *line)
+{
+    json_t *message = line ? json_loads(line, 0, NULL) : NULL;
+    free(line);
+    return message;
 }
 
 json_t *control_error(const char *text, bool wrong_usage)

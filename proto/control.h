@@ -26,6 +26,9 @@ uint64_t control_latency_bound(unsigned index); /* in nanoseconds */
 /* The message and its newline. The caller frees it. */
 char *control_encode(const json_t *message);
 
+/* Frees `line`. NULL if that is, or if it holds no message. */
+json_t *control_decode(char *line);
+
 json_t *control_error(const char *text, bool wrong_usage);
 
 /* A JSON string for any bytes, escaped as in the log. */

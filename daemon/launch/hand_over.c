@@ -82,29 +82,21 @@ static bool send_request(const struct launch *launch, int daemon, int guest)
     return sendmsg(daemon, &message, MSG_NOSIGNAL) == (ssize_t)text.iov_len;
 }
 
-/* A read with a time limit fails when the process is stopped and continued. */
-static size_t read_byte(void *to, size_t room, void *daemon)
-{
-    ssize_t count;
-    while ((count = read(*(int *)daemon, to, 1)) < 0 && errno == EINTR)
-        continue;
-    return (size_t)count;
-}
-
 /*
  * Without a `guest` this only asks. Returns 0 and fills `expected`; -ENOENT if the daemon has no
  * share for the directory; -ECONNREFUSED if there is no daemon to ask; or another error.
  */
 static int offer(struct launch *launch, int guest)
 {
-    AUTO_CLOSE int daemon = unix_connect(launch->control, ANSWER_SECONDS);
-    if (daemon < 0)
+    int daemon = unix_connect(launch->control, ANSWER_SECONDS);
+    FILE *stream = daemon < 0 ? NULL : fdopen(daemon, "r");
+    if (!stream)
         return error_set(&launch->error, errno == EAGAIN ? -EIO : -ECONNREFUSED,
                          "cannot reach the daemon at %s: %s", launch->control, strerror(errno));
 
-    json_t *reply = send_request(launch, daemon, guest)
-                        ? json_load_callback(read_byte, &daemon, JSON_DISABLE_EOF_CHECK, NULL)
-                        : NULL;
+    json_t *reply =
+        send_request(launch, daemon, guest) ? control_decode(unix_read_line(stream)) : NULL;
+    fclose(stream);
     const char *refusal = json_string_value(json_object_get(reply, "error"));
     const char *share = json_string_value(json_object_get(reply, "share"));
     int result = 0;
