@@ -9,6 +9,7 @@
  */
 #include "core/log.h"
 #include "core/loop.h"
+#include "core/timer.h"
 #include "daemon/fuse/internal.h"
 
 #include <fcntl.h>
@@ -81,10 +82,8 @@ static bool guest_is_behind(const struct session *session, const struct node *no
 
 static bool changed_just_now(const struct fs_attr *attr)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double age = ((double)now.tv_sec - (double)attr->ctime.tv_sec) * SECOND +
-                 (double)(now.tv_nsec - attr->ctime.tv_nsec);
+    double age =
+        (double)host_time() - (double)attr->ctime.tv_sec * SECOND - (double)attr->ctime.tv_nsec;
     return age < (double)(attr->ctime.tv_nsec ? FINE_CLOCK_TICK : COARSE_CLOCK_TICK);
 }
 

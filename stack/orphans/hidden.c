@@ -1,5 +1,6 @@
 /* Hidden names, and an orphan's life under them. */
 #include "core/loop.h"
+#include "core/timer.h"
 #include "stack/orphans/internal.h"
 
 #include <inttypes.h>
@@ -21,20 +22,13 @@ static uint64_t milliseconds_of(struct timespec time)
     return (uint64_t)time.tv_sec * 1000 + (uint64_t)time.tv_nsec / MILLISECOND;
 }
 
-static uint64_t wall_clock(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return milliseconds_of(now);
-}
-
 struct hidden_name hidden_name_new(void)
 {
     struct hidden_name name;
     uint64_t random;
     random_bytes(&random, sizeof(random));
     snprintf(name.text, sizeof(name.text), PREFIX "%0*" PRIx64 "-%0*" PRIx64, TIME_DIGITS,
-             wall_clock(), RANDOM_DIGITS, random);
+             host_time() / MILLISECOND, RANDOM_DIGITS, random);
     return name;
 }
 
@@ -51,7 +45,8 @@ bool is_hidden(const char *name)
 
 bool is_expired(struct fs *fs, const char *name, const struct fs_attr *attr)
 {
-    uint64_t renewed = strtoull(name + strlen(PREFIX), NULL, 16), now = wall_clock();
+    uint64_t renewed = strtoull(name + strlen(PREFIX), NULL, 16);
+    uint64_t now = host_time() / MILLISECOND;
     if (attr)
         renewed = MAX(renewed, milliseconds_of(attr->ctime));
     return now > renewed && now - renewed > orphans_of(fs)->options.expire_after / MILLISECOND;
