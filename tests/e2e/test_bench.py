@@ -228,8 +228,11 @@ def test_memory_script_finds_no_descriptor_for_each_file():
 
 
 def test_overhead_script():
-    command = [TOP / "bench/overhead", "--build", BUILD, "--only", "3", "--seconds", "0.05"]
-    result = json.loads(run(*command, "--rounds", "2", "--json").stdout)["sources"]["3"]
+    command = [TOP / "bench/overhead", "--build", BUILD, "--only", "3", "--rounds", "2", "--json"]
+    for seconds in "0.05", "1", "10":  # a starved run may have no read among its timed requests
+        result = json.loads(run(*command, "--seconds", seconds, timeout=900).stdout)["sources"]["3"]
+        if all(one["stages_us"]["nas"] for one in result["depth_1"]):
+            break
     assert [one["poll_us"] for one in result["depth_1"]] == [50, 0]
     assert all(one["direct_us"] > 0 and one["stages_us"]["nas"] > 0 for one in result["depth_1"])
     assert result["depth_32"]["copies"] > 0

@@ -116,10 +116,16 @@ def test_shares_merge_their_misses(lab, server):
     guests += [add_share(lab, daemon, name, proxy.url("3")) for name in "abc"]
     files = [fs.open_path("hot", os.O_RDONLY) for fs in guests]
     proxy.delay = 0.05
-    reads = [fs.start.read(file, 8 * KIB, MIB) for fs, file in zip(guests, files, strict=True)]
-    expected = (server.directory / "hot").read_bytes()[MIB : MIB + 8 * KIB]
-    assert [read.result() for read in reads] == [expected] * 4
-    assert nas_reads(daemon) == 8 * KIB
+    data = (server.directory / "hot").read_bytes()
+
+    def fetched_for(at: int) -> int:
+        before = nas_reads(daemon)
+        reads = [fs.start.read(file, 8 * KIB, at) for fs, file in zip(guests, files, strict=True)]
+        assert [read.result() for read in reads] == [data[at : at + 8 * KIB]] * 4
+        return nas_reads(daemon) - before
+
+    # A share waits only a second for another's fetch, so a stall of the machine spoils a try.
+    assert any(fetched_for(at) == 8 * KIB for at in (MIB, 3 * MIB, 5 * MIB))
 
 
 @pytest.mark.sanitize

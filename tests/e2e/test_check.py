@@ -89,10 +89,13 @@ def assert_refused(lab, urls, cause: str, cure: str, prefix=()):
         commands.append([daemon, "--socket-path", home / f"{number}.sock", "--shared-dir", url])
 
     def attempt(command) -> subprocess.CompletedProcess:
-        started = time.monotonic()
-        result = run(*prefix, *command, status=None)
-        assert time.monotonic() - started < PROMISED_SECONDS, command
-        return result
+        """A stall of the machine can break the promise of one try, but cannot keep it."""
+        for _ in range(3):
+            started = time.monotonic()
+            result = run(*prefix, *command, status=None)
+            if time.monotonic() - started < PROMISED_SECONDS:
+                return result
+        pytest.fail(f"{command} takes over {PROMISED_SECONDS} seconds")
 
     with ThreadPoolExecutor(len(commands)) as pool:
         for result in pool.map(attempt, commands):

@@ -12,8 +12,9 @@ from harness.programs import wait_until
 from harness.proxy import AFTER, BEFORE, MOMENTS
 
 NO_ACCESS, ADMIN_REVOKED, BAD_SESSION = 13, 10047, 10052
-# Ganesha looks twice in a lease whether its grace period can end early.
-WITH_GRACE = ("--grace", "8", "--lease", "4")
+# Ganesha looks twice in a lease whether its grace period can end, so a long lease slows each
+# restart. But the locks are lost if the machine stands still for two thirds of one.
+WITH_GRACE = ("--grace", "9", "--lease", "10")
 OWNER = 7
 
 

@@ -9,7 +9,7 @@ import os
 import pytest
 from harness.fuse import ROOT
 from harness.load import Faults, VerifyingLoad
-from harness.programs import wait_until
+from harness.programs import PATIENCE, wait_until
 from harness.smb_proxy import AFTER, BEFORE, CHANGES_TO_NAMES
 
 FAULTS = int(os.environ.get("PVNFS_FAULTS", "10"))
@@ -113,7 +113,7 @@ def test_a_daemon_stops_while_the_server_is_away(lab):
     share.fs.start.lookup(ROOT, "a")
     wait_until(lambda: share.proxy.connections, "a log-in that hangs")
     share.daemon.process.terminate()
-    assert share.daemon.process.wait(60) in (0, 1)
+    assert share.daemon.process.wait(PATIENCE) in (0, 1)
 
 
 def test_a_name_in_a_directory_that_another_client_moved_is_not_called_absent(lab):

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness.cache import MIB, cache_options, crash, read_file
+from harness.cache import MIB, crash, holding_back, read_file
 from harness.fuse import ROOT
 from harness.nfs_server import Source
 from harness.programs import PATIENCE, PVNFS, PVNFSD, pvnfs, run, wait_until
@@ -172,7 +172,7 @@ def test_idle_commands_wait_for_a_crashed_daemons_log(lab, cure):
     (origin.directory / "f").write_bytes(b"old")
     Target(origin).snapshot("create", "base")
     Target(origin).clone("base", clone)
-    options = cache_options(lab, "64M", "--cache-mode", "write-back")
+    options = holding_back(lab)
     daemon = lab.daemon(clone, *options)
     fs = lab.virtiofs(daemon)
     file = fs.open_path("f")

@@ -8,7 +8,7 @@ import struct
 import time
 
 import pytest
-from harness.cache import KIB, MIB, cache, cache_options, crash, read_file
+from harness.cache import KIB, MIB, cache, cache_options, crash, holding_back, read_file
 from harness.fuse import ROOT
 from harness.programs import PVNFSD, pvnfs, run, wait_until
 from harness.snapshots import Target, bytes_used, live_tree, part_of
@@ -314,7 +314,7 @@ def test_one_writer_at_a_time(lab, kind):
 def test_a_snapshot_includes_the_write_back_log(lab):
     source = lab.source("nfs4.2")
     (source.directory / "f").write_bytes(b"old")
-    daemon = lab.daemon(source, *cache_options(lab, "64M", "--cache-mode", "write-back"))
+    daemon = lab.daemon(source, *holding_back(lab))
     fs = lab.virtiofs(daemon)
     file = fs.open_path("f")
     for name in ("one", "two"):
@@ -329,16 +329,14 @@ def test_a_snapshot_includes_the_write_back_log(lab):
 def crash_with_a_log(lab):
     source = lab.source("nfs3")
     (source.directory / "f").write_bytes(b"old")
-    options = cache_options(lab, "64M", "--cache-mode", "write-back")
+    options = holding_back(lab)
     Target(source).snapshot("create", "s")
     daemon = lab.daemon(source, *options)
     fs = lab.virtiofs(daemon)
     file = fs.open_path("f")
-    source.server.freeze()
     fs.write(file, b"new")
     fs.fsync(file)
     crash(daemon, fs)
-    source.server.thaw()
     return source, options
 
 

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness.programs import pvnfs, run
+from harness.programs import pvnfs, run, wait_until
 
 pytestmark = pytest.mark.sanitize
 
@@ -74,6 +74,18 @@ def test_a_file_gives_the_mix_the_workers_and_the_depth(lab, icf):
     assert found == [0, pytest.approx(1536, rel=1e-4)] and report["workers"] == 1
 
 
+def directions_of_fio(file, count: int) -> set[str]:
+    """Runs it again until it has taken `count` of them: a starved run makes few requests."""
+
+    def taken():
+        output = run("fio", "--output-format=json", file, cwd=file.parent).stdout
+        (result,) = json.loads(output[output.index("{") :])["jobs"]
+        found = {direction for direction in ("read", "write") if result[direction]["total_ios"]}
+        return len(found) >= count and found
+
+    return wait_until(taken, "fio's requests")
+
+
 def test_fio_runs_the_exported_job(lab, icf):
     settings = job(icf)
     assert settings["bssplit"] == "4096/94:16384/6,16384/100"
@@ -81,10 +93,8 @@ def test_fio_runs_the_exported_job(lab, icf):
     for workload in icf, "seqwrite", "webserver":
         text = pvnfs("bench", "fio", "--workload", workload, "--size=4M", "--seconds=0.2").stdout
         icf.with_name("job").write_text(text.replace("direct=1", ""))  # old tmpfs lacks it
-        output = run("fio", "--output-format=json", "job", cwd=icf.parent).stdout
-        (result,) = json.loads(output[output.index("{") :])["jobs"]
-        did = [result[direction]["total_ios"] > 0 for direction in ("read", "write")]
-        assert did == [workload != "seqwrite", workload != "webserver"]
+        expected = {"seqwrite": {"write"}, "webserver": {"read"}}.get(workload, {"read", "write"})
+        assert directions_of_fio(icf.with_name("job"), len(expected)) == expected
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,12 @@ import struct
 import subprocess
 
 import pytest
-from harness.cache import KIB, cache, cache_options, crash, read_open, store_file
+from harness.cache import KIB, cache, cache_options, crash, holding_back, read_open, store_file
 from harness.fuse import ROOT
 from harness.programs import PATIENCE, PVNFS, PVNFSD, run, wait_until
 
 BLOCK = 4 * KIB
 KILLS = int(os.environ.get("PVNFS_KILLS", "6"))
-
-
-def holding_back(lab):
-    return cache_options(lab, "32M", "--cache-mode", "write-back", "--cache-drain-delay", "3600")
 
 
 def start(lab, source, options):

@@ -16,6 +16,11 @@ def cache_options(lab, size="64M", *more):
     return ["--cache", "never", "--cache-dir", lab.directory(), "--cache-size", size, *more]
 
 
+def holding_back(lab):
+    """Options for write-back in which nothing drains unasked, however long the test takes."""
+    return cache_options(lab, "32M", "--cache-mode", "write-back", "--cache-drain-delay", "3600")
+
+
 def store_file(options) -> Path:
     return options[options.index("--cache-dir") + 1] / "pvnfs.store"
 

@@ -27,6 +27,14 @@ static struct {
     bool over;
 } world;
 
+/* The linker sends calls of loop_now here, so that a stall of the machine stalls no share. */
+uint64_t simulated_clock(void) __asm__("__wrap_loop_now");
+
+uint64_t simulated_clock(void)
+{
+    return SECOND + world.turn * MICROSECOND;
+}
+
 static void keep_asking(void *arg)
 {
     struct share *share = arg;
