@@ -112,7 +112,7 @@ static void plan_action(struct planning *it)
     case ACTION_CLOSE: plan_close(it); break;
     case ACTION_READ: case ACTION_WRITE: plan_transfer(it); break;
     case ACTION_COPY: plan_copy(it); break;
-    case ACTION_READDIR: case ACTION_FSYNCDIR: add_file_step(it, 0, true, USE_ALONE); break;
+    case ACTION_READDIR: case ACTION_FSYNCDIR: plan_on_entries(it); break;
     case ACTION_FLUSH: case ACTION_FSYNC: case ACTION_FALLOCATE: case ACTION_SEEK:
     case ACTION_LOCK: case ACTION_TEST_LOCK: plan_on_file(it); break;
     default: plan_on_object(it);

@@ -154,6 +154,7 @@ void tree_finish(struct plan *plan);
 enum subject {
     SUBJECT_EXISTENCE, /* of an object */
     SUBJECT_NAME,      /* of a directory, with the name as its part */
+    SUBJECT_ENTRIES,   /* of a directory: what a listing shows */
     SUBJECT_SIZE,
     SUBJECT_WRITES, /* what a sync waits for */
     SUBJECT_REGION,

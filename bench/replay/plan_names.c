@@ -15,7 +15,16 @@ void enter_directory(struct planning *it)
 void claim_name(struct plan *plan, uint32_t dir, uint32_t name, enum use use)
 {
     order_claim(plan, SUBJECT_NAME, dir, name, use);
+    if (use == USE_ALONE)
+        order_claim(plan, SUBJECT_ENTRIES, dir, 0, USE_CHANGE);
     needs(plan, dir);
+}
+
+/* A listing, or a sync of a directory. */
+void plan_on_entries(struct planning *it)
+{
+    add_file_step(it, 0, true, USE_ALONE);
+    order_claim(it->plan, SUBJECT_ENTRIES, it->step.object, 0, USE_LOOK);
 }
 
 static uint32_t shown(struct planning *it, uint32_t type)

@@ -40,6 +40,7 @@ void plan_close(struct planning *it);
 
 void enter_directory(struct planning *it);
 void claim_name(struct plan *plan, uint32_t dir, uint32_t name, enum use use);
+void plan_on_entries(struct planning *it);
 void plan_lookup(struct planning *it);
 void plan_open(struct planning *it);
 void plan_make(struct planning *it);

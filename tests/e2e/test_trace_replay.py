@@ -17,6 +17,7 @@ from harness.trees import describe_tree
 from harness.virtiofs import fails
 
 USER = 54321
+READDIR, MKDIR, RMDIR = 26, 97, 100
 
 MAKEFILE = """
 objects = buf.o error.o hash.o health.o histogram.o list.o log.o parse.o util.o words.o
@@ -214,6 +215,25 @@ def test_every_operation_replays_alike(varied, lab, through_socket, depth):
     assert made["third"].stat().st_nlink == 3 and made["third"].stat().st_mode == 0o100700
     assert made["leaf"].stat().st_size == 70_000 and made["leaf"].parent.parent.name == "arrived"
     assert made["disk"].is_fifo() and os.readlink(made["link"]) == "x" * len("/etc/passwd")
+
+
+def test_a_listing_keeps_its_place_among_changes_of_names(lab, tmp_path):
+    """Its result is not compared, but its latency means little if it meets other entries."""
+    daemon = lab.daemon(str(lab.directory()), "--cache", "never")
+    with lab.virtiofs(daemon) as fs, Recording(daemon.control, tmp_path / "first"):
+        folder, names = fs.mkdir(ROOT, "d").node, [str(number) for number in range(20)]
+        listing = fs.opendir(folder)
+        for change in fs.mkdir, fs.rmdir:
+            for name in names:
+                change(folder, name)
+            fs.readdir(listing)
+            fs.readdir(listing)
+    with Recording(daemon.control, tmp_path / "second"):
+        assert_replays_alike(tmp_path / "first", daemon.socket, "--pipeline", "64")
+    done = records(tmp_path / "second")
+    (folder,) = (record.found for record in done if (record.op, record.name) == (MKDIR, b"d"))
+    order = [r.op for r in done if r.object == folder and r.op in (READDIR, MKDIR, RMDIR)]
+    assert order[:44] == [MKDIR] * 20 + [READDIR] * 2 + [RMDIR] * 20 + [READDIR] * 2
 
 
 def test_results_that_differ_are_reported(varied, lab):
