@@ -4,10 +4,12 @@ import os
 import pwd
 import re
 
+from harness import daemon as harness_daemon
 from harness.fuse import ROOT
-from harness.programs import pvnfs, thread_reports
+from harness.programs import PVNFSD, TOP, pvnfs, thread_reports
 
 DAC_OVERRIDE, NET_BIND_SERVICE = 1 << 1, 1 << 10
+NOBODY = pwd.getpwnam("nobody").pw_uid
 
 
 def threads(daemon, field):
@@ -28,21 +30,42 @@ def test_every_thread_is_confined_by_default(lab, nfs_server):
     assert capabilities(lab.daemon(nfs_server.url(), "--sandbox", "none")) != capabilities(daemon)
 
 
-def test_another_user_still_reconnects_from_a_reserved_port(lab):
-    server, sockets = lab.nfs_server("--privileged-port"), lab.directory()
-    nobody = pwd.getpwnam("nobody").pw_uid
-    os.chown(sockets, nobody, -1)
+def as_nobody(lab, url: str):
+    sockets = lab.directory()
+    os.chown(sockets, NOBODY, -1)
     options = "--socket-path", sockets / "fs.sock", "--control", sockets / "control.sock"
-    url = server.url("3").replace("127.0.0.1", "localhost")
     environment = {**os.environ, "LSAN_OPTIONS": "detect_leaks=0"}
-    daemon = lab.daemon(url, "--user", "nobody", *options, ready=False, env=environment)
+    daemon = lab.daemon(url, "--user", "nobody", *options, env=environment)
     daemon.socket = sockets / "fs.sock"
-    daemon.wait_until_ready()
-    assert threads(daemon, "Uid") == {str(nobody)} and capabilities(daemon) == {NET_BIND_SERVICE}
+    return daemon
+
+
+def test_another_user_still_reconnects_from_a_reserved_port(lab):
+    server = lab.nfs_server("--privileged-port")
+    daemon = as_nobody(lab, server.url("3").replace("127.0.0.1", "localhost"))
+    assert threads(daemon, "Uid") == {str(NOBODY)} and capabilities(daemon) == {NET_BIND_SERVICE}
     guest = lab.virtiofs(daemon)
     server.restart()
     guest.mkdir(ROOT, "d")
     assert (server.directory / "d").stat().st_uid == 0
+
+
+def test_the_units_capabilities_are_enough(lab, monkeypatch, tmp_path):
+    """Without CAP_KILL, the supervisor's signals would not reach a process of another user."""
+    wanted = capabilities(lab.service({}))
+    unit = (TOP / "dist/pvnfs.service.in").read_text()
+    names = " ".join(re.findall(r"(?m)^CapabilityBoundingSet=(.*)", unit)).split()
+    kept = ",".join(name.replace("CAP_", "+").lower() for name in names)
+    bounded = tmp_path / "pvnfsd"
+    bounded.write_text(f'#!/bin/sh\nexec setpriv --nnp --bounding-set=-all,{kept} "{PVNFSD}" "$@"')
+    bounded.chmod(0o755)
+    monkeypatch.setattr(harness_daemon, "PVNFSD", bounded)
+    assert capabilities(lab.service({})) == wanted
+
+    daemon = as_nobody(lab, str(lab.directory()))
+    assert {int(mask, 16).bit_count() for mask in threads(daemon, "CapBnd")} == {len(names)}
+    assert threads(daemon, "Uid") == {str(NOBODY)}
+    daemon.stop()
 
 
 def test_later_shares_need_an_allowed_path(lab):
