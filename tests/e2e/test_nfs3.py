@@ -1,13 +1,16 @@
 """What only NFSv3 has to cope with: no sessions, MOUNT, and servers that leave things out."""
 
 import errno
-import os
-import random
 import time
+from pathlib import Path
 from struct import pack
 
 import pytest
 from harness.fuse import ROOT
+from harness.nfs_checks import (
+    assert_no_win_is_claimed,
+    assert_small_requests_and_short_replies_work,
+)
 from harness.nfs_wire import results
 from harness.programs import PVNFS, SCRIPTS, run
 from harness.proxy import BEFORE
@@ -24,29 +27,10 @@ def share(lab):
 
 
 def test_another_clients_win_is_not_claimed(share):
-    fs, top = share.fs.start, share.directory
-    (top / "job").touch()
-    (top / "file").touch()
-    node = share.fs.lookup(ROOT, "file").node
+    def cut_at(name, other_client):
+        return share.proxy.cut_at(name, moment=BEFORE, meanwhile=other_client)
 
-    def loses(name, other_client, change, *arguments):
-        trap = share.proxy.cut_at(name, moment=BEFORE, meanwhile=other_client)
-        error = change(*arguments).error()
-        trap.wait()
-        return error
-
-    exclusive = os.O_RDWR | os.O_EXCL
-    assert (
-        loses("CREATE", (top / "a").touch, fs.create, ROOT, "a", 0o644, exclusive) == errno.EEXIST
-    )
-    assert loses("MKDIR", (top / "b").touch, fs.mkdir, ROOT, "b") == errno.EEXIST
-    assert loses("LINK", (top / "c").touch, fs.link, node, ROOT, "c") == errno.EEXIST
-    error = loses(
-        "SYMLINK", lambda: (top / "d").symlink_to("theirs"), fs.symlink, ROOT, "d", "ours"
-    )
-    assert error == errno.EEXIST
-    take_job = lambda: (top / "job").rename(top / "theirs")  # noqa: E731
-    assert loses("RENAME", take_job, fs.rename, ROOT, "job", ROOT, "file") == errno.ENOENT
+    assert_no_win_is_claimed(share, cut_at, {}, Path.touch)
 
 
 def test_create_leaves_no_trace_of_its_verifier(share):
@@ -103,8 +87,6 @@ def test_listing_a_changing_directory_on_a_server_that_checks_cookies(lab, plus)
 
 
 def test_small_requests_and_short_replies(lab):
-    share = lab.faulty_share("3", server=("--export-option", "MaxRead = 8192; MaxWrite = 8192"))
-
     def halve(call, reply):
         cursor = results(reply)
         if call.name != "READ" or cursor.number():
@@ -116,13 +98,7 @@ def test_small_requests_and_short_replies(lab):
         cursor.number()
         return head + pack(">3I", 3001, 0, 3001) + cursor.opaque()[:3001] + bytes(3)
 
-    data = random.Random(1).randbytes(200_001)
-    file = share.fs.create(ROOT, "a")
-    assert share.fs.write(file, data, 3) == len(data)
-    assert share.proxy.calls["WRITE"] == 25
-    assert share.fs.read(file, 1 << 18, 3) == data
-    share.proxy.rewrite = halve
-    assert share.fs.read(file, 1 << 18, 3) == data
+    assert_small_requests_and_short_replies_work(lab, "3", halve)
 
 
 def test_damaged_replies_give_eio(share):

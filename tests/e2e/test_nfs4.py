@@ -9,10 +9,15 @@ import stat
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 from struct import pack
 
 import pytest
 from harness.fuse import ROOT
+from harness.nfs_checks import (
+    assert_no_win_is_claimed,
+    assert_small_requests_and_short_replies_work,
+)
 from harness.nfs_wire import DELAY, SEQUENCE, results
 from harness.programs import pvnfs, run, wait_until
 from harness.proxy import BEFORE
@@ -89,9 +94,6 @@ def test_an_idle_client_renews_its_lease(lab):
 
 
 def test_small_requests_and_short_replies(lab):
-    limits = ["--export-option", "MaxRead = 8192", "--export-option", "MaxWrite = 8192"]
-    share = lab.faulty_share("4.1", server=limits)
-
     def shorten(call, reply):
         if call.name != "READ":
             return reply
@@ -100,13 +102,7 @@ def test_small_requests_and_short_replies(lab):
         head, _, data = reply[: cursor.at], cursor.number(), cursor.opaque()
         return reply if len(data) < 5000 else head + pack(">2I", 0, 3001) + data[:3001] + bytes(3)
 
-    data = DATA[:200_001]
-    file = share.fs.create(ROOT, "a")
-    assert share.fs.write(file, data, 3) == len(data)
-    assert share.proxy.calls["WRITE"] == 25
-    assert share.fs.read(file, 1 << 18, 3) == data
-    share.proxy.rewrite = shorten
-    assert share.fs.read(file, 1 << 18, 3) == data
+    assert_small_requests_and_short_replies_work(lab, "4.1", shorten)
 
 
 def test_a_server_that_grants_one_slot(share):
@@ -142,40 +138,18 @@ def test_a_change_is_not_repeated_when_only_its_getattr_is_delayed(share):
     assert [share.proxy.calls[name] for name in ("OPEN", "CREATE", "LINK")] == [1, 1, 1]
 
 
-def restart_at(share, name: str, moment: str, other_client):
-    """The session dies with the call in flight, and another client acts before we are back."""
-
-    def meanwhile():
-        share.proxy.server.restart()
-        other_client()
-
-    return share.proxy.cut_at(name, moment=moment, meanwhile=meanwhile)
-
-
 def test_another_clients_win_is_not_claimed(share):
-    fs, top = share.fs.start, share.directory
-    (top / "job").touch()
-    (top / "file").touch()
-    node = share.fs.lookup(ROOT, "file").node
+    def restart_at(name, other_client):
+        """The session dies with the call in flight, and another client acts before we are back."""
 
-    def loses(name, other_client, change, *arguments):
-        trap = restart_at(share, name, BEFORE, other_client)
-        error = change(*arguments).error()
-        trap.wait()
-        return error
+        def meanwhile():
+            share.proxy.server.restart()
+            other_client()
 
-    def take_job():
-        (top / "job").rename(top / "theirs")
+        return share.proxy.cut_at(name, moment=BEFORE, meanwhile=meanwhile)
 
-    def their_symlink():
-        (top / "d").symlink_to("theirs")
-
-    exclusive = os.O_RDWR | os.O_EXCL
-    assert loses("OPEN", (top / "a").touch, fs.create, ROOT, "a", 0o644, exclusive) == errno.EEXIST
-    assert loses("CREATE", (top / "b").mkdir, fs.mkdir, ROOT, "b") == errno.EEXIST
-    assert loses("LINK", (top / "c").touch, fs.link, node, ROOT, "c") == errno.EEXIST
-    assert loses("CREATE", their_symlink, fs.symlink, ROOT, "d", "ours") == errno.EEXIST
-    assert loses("RENAME", take_job, fs.rename, ROOT, "job", ROOT, "file") == errno.ENOENT
+    calls = {"create": "OPEN", "mkdir": "CREATE", "symlink": "CREATE"}
+    assert_no_win_is_claimed(share, restart_at, calls, Path.mkdir)
 
 
 @pytest.mark.parametrize("grace", ["0", "30"])
