@@ -1,0 +1,182 @@
+"""What each release has stored opens whole. docs/testing.md says what to do if it does not."""
+
+import errno
+import fcntl
+import json
+import lzma
+import os
+import struct
+from pathlib import Path
+
+import pytest
+from harness import migration, samples
+from harness.cache import cache, nas_reads, read_file
+from harness.fuse import ROOT, File, Op
+from harness.programs import SCRIPTS, pvnfs, run, wait_until
+from harness.samples import HOLDER, NEVER, STRANGER, WAITER, digest, source_in, tree_lines
+from harness.snapshots import Target
+from harness.trace import mix, trace
+from harness.virtiofs import fails
+
+RELEASES = sorted(folder.name for folder in samples.SAMPLES.iterdir())
+
+
+@pytest.fixture(scope="module", params=[*RELEASES, pytest.param("new", marks=pytest.mark.long)])
+def release(request, module_lab) -> Path:
+    if request.param != "new":
+        return samples.SAMPLES / request.param
+    folder = module_lab.directory()
+    run(SCRIPTS / "make-samples", folder)
+    return folder
+
+
+@pytest.fixture
+def expected(release) -> dict:
+    return json.loads((release / "expected.json").read_text())
+
+
+def unpack(sample: Path, to: Path) -> Path:
+    to.write_bytes(lzma.decompress(sample.read_bytes()))
+    return to
+
+
+@pytest.fixture
+def disk(lab, release) -> Path:
+    return samples.mount_disk(lab, unpack(release / "disk.xz", lab.directory() / "disk"))
+
+
+@pytest.fixture
+def server(lab, disk):
+    return samples.serve(lab, disk)
+
+
+def test_the_first_release_has_samples():
+    assert "0.1.0" in RELEASES
+
+
+@pytest.mark.parametrize("kind", ["nfs4.2", "local"])
+def test_snapshots(lab, server, expected, kind):
+    source, expected = source_in(server, kind, kind), expected[f"snapshots {kind}"]
+    idle = Target(source)
+    if kind != "local":  # it has a clone, and its last writer was killed
+        assert "on host sample" in idle.refusal("delete", "two", "--yes")
+        pvnfs("takeover", source.url, "--yes")
+        assert "clone" in idle.refusal("delete", "two", "--yes")
+    for now, then in zip(idle.report("list")["snapshots"], expected["list"], strict=True):
+        assert then.items() <= now.items()
+
+    def assert_shown(mount):
+        top = mount.path / ".snapshots"
+        assert {name: tree_lines(top / name) for name in os.listdir(top)} == expected["shown"]
+        mount.stop()
+
+    assert tree_lines(source.directory) == expected["live"]
+    assert_shown(lab.mount(source))
+    idle.snapshot("rollback", "one", "--yes")
+    assert tree_lines(source.directory) == expected["rolled back"]
+    assert_shown(lab.mount(source))
+
+
+def test_clones(lab, server, expected):
+    trees = expected["clones"]
+    first, second = source_in(server, "clone"), source_in(server, "clone-of-clone")
+    top = lab.mount(first).path
+    assert tree_lines(top) == trees["clone"]
+    (top / "large").write_text("a change on top of the old ones")
+    assert tree_lines(top / ".snapshots/inner") == trees["inner"]
+    pvnfs("clone", "flatten", second.url, "--yes")
+    assert tree_lines(second.directory) == trees["clone-of-clone"]
+
+
+def test_a_store_with_a_write_back_log(lab, server, release, expected):
+    source, folder = source_in(server, "logged"), lab.directory()
+    unpack(release / "store.xz", folder / "pvnfs.store")
+
+    def at_source():
+        return {path.name: digest(path.read_bytes()) for path in source.directory.iterdir()}
+
+    assert at_source() != expected["log"]
+    daemon = lab.daemon(source, *NEVER, "--cache-dir", folder)
+    assert at_source() == expected["log"] and not daemon.status()["last_error"]
+    assert cache(daemon, "check")["damaged_blocks"] == 0
+    before = nas_reads(daemon)
+    assert digest(read_file(lab.virtiofs(daemon), "cached")) == expected["log"]["cached"]
+    assert nas_reads(daemon) == before
+
+
+def test_a_trace(lab, release, expected):
+    path, expected = release / "trace", expected["trace"]
+    assert samples.trace_lines(path, lab.directory()) == expected["records"]
+    assert mix(path) == expected["operations"]
+    report = trace("replay", path, lab.directory(), "--pipeline", "1")
+    assert report["complete"] and report["differences"] == []
+
+
+def test_a_later_trace_is_refused(lab, release):
+    data, later = (release / "trace").read_bytes(), lab.directory() / "later"
+    later.write_bytes(data[:8] + b"\x63" + data[9:])
+    assert "format version 99" in pvnfs("trace", "summary", later, status=1).stderr
+
+
+def stand_in_for(lab, guest: dict):
+    """A paused guest whose ring is as the saved one's was, and the request that waits there."""
+    daemon = lab.daemon(lab.source("local"))
+    fs, waiting = lab.virtiofs(daemon), None
+    file = fs.create(ROOT, "file")
+    fs.setlk(file, HOLDER, fcntl.F_WRLCK)
+    waits = "waiting descriptor" in guest
+    while samples.requests_sent(fs) < guest["requests"] - 2 * waits:
+        fs.getattr(ROOT)
+    if waits:
+        waiting = fs.start.setlk(file, WAITER, fcntl.F_WRLCK, wait=True)
+        assert waiting.chain.head == guest["waiting descriptor"]
+        wait_until(lambda: daemon.status()["waiting"], "the request")
+        fs.getattr(ROOT)
+    fs.driver.pause()
+    if waits:
+        node, handle, _ = guest["files by content"]["open"]
+        lock = struct.pack("<4Q2I8x", handle, WAITER, 15, 15, fcntl.F_WRLCK, 1)
+        message = fs.message(Op.SETLKW, node, lock)
+        fs.driver.poke(waiting.message[0], message[:8] + waiting.unique + message[16:])
+    return fs, waiting
+
+
+def assert_has_its_locks(fs, file, waiting):
+    def obstacle(at):
+        return fs.getlk(file, STRANGER, fcntl.F_WRLCK, at, at).type
+
+    kinds = {9: fcntl.F_UNLCK, 10: fcntl.F_WRLCK, 19: fcntl.F_WRLCK, 20: fcntl.F_UNLCK}
+    kinds |= {29: fcntl.F_UNLCK, 30: fcntl.F_RDLCK, 39: fcntl.F_RDLCK, 40: fcntl.F_UNLCK}
+    assert {at: obstacle(at) for at in kinds} == kinds and not waiting.finished
+    fs.setlk(file, HOLDER, fcntl.F_UNLCK)
+    waiting.result()
+    assert [obstacle(at) for at in (10, 15, 30)] == [fcntl.F_UNLCK, fcntl.F_WRLCK, fcntl.F_UNLCK]
+    assert fails(fs.start.setlk(file, STRANGER, fcntl.F_RDLCK)) == errno.EAGAIN
+
+
+@pytest.mark.parametrize("kind", samples.GUEST_KINDS)
+def test_a_saved_guest(lab, disk, release, expected, kind):
+    guest = expected[f"guest {kind}"]
+    source = source_in(samples.serve(lab, disk, guest.get("clients", ())), f"guest-{kind}", kind)
+    daemon = lab.daemon(source, *NEVER)
+    fs, waiting = stand_in_for(lab, guest)
+    link = migration.connect(daemon.socket)
+    state = lzma.decompress((release / f"guest-{kind}.xz").read_bytes())
+    assert migration.load(link, state), daemon.log()
+    migration.run_on(fs, link)
+
+    files = {content: File(*file) for content, file in guest["files by content"].items()}
+    for content, file in files.items():
+        assert fs.read(file, 100) == content.encode()
+    for node, number in guest["inode numbers"]:
+        assert fs.getattr(node).ino == number
+    if waiting:
+        assert_has_its_locks(fs, files["open"], waiting)
+    rest = [entry.name for entry in fs.readdir(File(*guest["listing"]), guest["cookie"])]
+    assert sorted(guest["listed"] + rest) == sorted([".", "..", *map(str, range(20))])
+
+    fs.write(files["open"], b"O")
+    for file in files.values():
+        fs.close_file(file, WAITER)
+    assert (source.directory / "open").read_text() == "Open"
+    assert not list(source.directory.glob(".pvnfs-orphan-*"))
