@@ -3,13 +3,13 @@
 #include "cli/bench_compare.h"
 #include "cli/bench_report.h"
 #include "cli/commands.h"
+#include "cli/whole_options.h"
 #include "core/log.h"
 #include "core/loop.h"
 #include "core/parse.h"
 #include "stack/stack.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -335,7 +335,7 @@ static int parse(const struct benchmark *benchmark, int argc, char **argv, struc
 {
     unsigned paths = 0;
     for (int option, index = 0;
-         (option = getopt_long(argc, argv, ":h", known_options, &index)) >= 0;) {
+         (option = next_whole_option(argc, argv, known_options, &index)) >= 0;) {
         if (option == ':')
             return error_set(error, -EINVAL, "%s needs a value", argv[optind - 1]);
         if (option == '?')

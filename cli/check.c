@@ -1,10 +1,10 @@
 #include "cli/check_probe.h"
 #include "cli/commands.h"
+#include "cli/whole_options.h"
 #include "core/log.h"
 #include "core/loop.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -250,7 +250,7 @@ int command_check(int argc, char **argv)
                                             {0}};
     struct stack_options login = {0};
     bool as_json = false;
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) >= 0;) {
+    for (int option; (option = next_whole_option(argc, argv, options, NULL)) >= 0;) {
         if (option == 'h') {
             fputs(usage, stdout);
             return EXIT_SUCCESS;

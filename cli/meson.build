@@ -1,4 +1,4 @@
-cli_sources = files('control_client.c', 'daemon_program.c', 'main.c', 'report.c')
+cli_sources = files('control_client.c', 'daemon_program.c', 'main.c', 'report.c', 'whole_options.c')
 cli_deps = [stack, jansson]
 
 cli_sources += files('mount.c', 'mount_end.c', 'restart.c', 'share.c', 'status.c')
