@@ -26,7 +26,7 @@ struct cache_source {
     const char *server; /* content keys are compared only within one */
     const char *name;   /* the same for every spelling of this source */
     bool readonly;
-    const struct vault *vault; /* may be NULL */
+    struct vault *vault; /* may be NULL */
 };
 
 /*

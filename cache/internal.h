@@ -58,7 +58,7 @@ struct cache {
 
     struct log *log;     /* NULL unless it writes back, or is replaying */
     struct hints *hints; /* likewise */
-    const struct vault *vault;
+    struct vault *vault;
     struct replay_losses losses;
     unsigned holds;
     unsigned renames;     /* running calls that may move the ctime of any file */
@@ -111,7 +111,8 @@ struct object {
     struct base base;
     uint64_t base_seen; /* when; 0 if it is not known */
     bool unsynced;      /* changes around the log may not be stable */
-    uint64_t sending, paged_in;
+    uint64_t sending;
+    uint64_t drafted_in; /* 1 more than the number of the last draft with a write to it */
     int64_t sending_deadline;
     bool by_host_clock;      /* the deadline is, since the source's had not been read */
     unsigned unseen_batches; /* since the drain last asked for its attributes */

@@ -37,7 +37,8 @@ int cached_file_free(struct fs_file *file)
         list_remove(&object->news);
     for (; !object->stranded && object->forgets; object->forgets--)
         BELOW(cache, forget, &object->handle);
-    object->opens--;
+    if (!--object->opens && object->losses && cache->log)
+        log_forget_loss(cache->log, object);
     cached_put(cache, object);
     free(file->path);
     free(file);
@@ -379,6 +380,14 @@ static void cache_content(struct fs *fs, const struct fs_handle *handle, struct 
     fs_content(layer_next(fs), handle, file->below, out);
 }
 
+/* A logged write is safe, once the layer below has made safe what went around the log. */
+static bool cache_defers(struct fs *fs, struct fs_file *file)
+{
+    const struct object *object = file->object;
+    return (object->unsynced || object->direct || file->losses_seen != object->losses) &&
+           fs_defers(layer_next(fs), file->below);
+}
+
 static int cache_hold(struct fs *fs)
 {
     struct cache *cache = cache_of(fs);
@@ -462,6 +471,7 @@ static const struct fs_ops ops = {
     .setxattr = cache_setxattr,
     .removexattr = cache_removexattr,
     .content = cache_content,
+    .defers = cache_defers,
     .hold = cache_hold,
     .release = cache_release,
 };

@@ -46,6 +46,11 @@ int fs_check_writer(struct fs *fs)
     return fs->ops->check_writer ? fs->ops->check_writer(fs) : 0;
 }
 
+bool fs_defers(struct fs *fs, struct fs_file *file)
+{
+    return (fs->features & FS_DEFERS_WRITES) && (!fs->ops->defers || fs->ops->defers(fs, file));
+}
+
 bool fs_handle_lasts(struct fs *fs, const struct fs_handle *handle)
 {
     return (fs->features & FS_LASTING_HANDLES) && (!fs->ops->lasts || fs->ops->lasts(fs, handle));

@@ -319,6 +319,7 @@ struct fs_ops {
     /* A back end may leave the rest NULL. Call them through the functions below, which say more. */
     void (*content)(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
                     struct fs_content *out);
+    bool (*defers)(struct fs *fs, struct fs_file *file);
     int (*hold)(struct fs *fs);
     void (*release)(struct fs *fs);
     int (*check_writer)(struct fs *fs);
@@ -333,6 +334,9 @@ struct fs_ops {
 /* The key of an open file. Does not yield. By default a lasting handle is its own key. */
 void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
                 struct fs_content *out);
+
+/* Whether a write that has been made to this object could end with the process. Does not yield. */
+bool fs_defers(struct fs *fs, struct fs_file *file);
 
 /*
  * Called on the top of a stack. Layers that acknowledge changes before they pass them on hand down

@@ -76,6 +76,11 @@ static void pass_content(struct fs *fs, handle_t handle, file_t file, struct fs_
     fs_content(layer_next(fs), handle, file, out);
 }
 
+static bool pass_defers(struct fs *fs, file_t file)
+{
+    return fs_defers(layer_next(fs), file);
+}
+
 static int pass_hold(struct fs *fs)
 {
     return fs_hold(layer_next(fs));
@@ -133,6 +138,7 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     struct fs_ops *ops = &layer->ops;
     OPERATIONS(FILL)
     FILL(FILE_USE, , content, , )
+    ops->defers = ops->defers ?: passes & LAYER_PASSES_FILE_USE ? pass_defers : NULL;
     ops->hold = ops->hold ?: pass_hold;
     ops->release = ops->release ?: pass_release;
     ops->check_writer = ops->check_writer ?: pass_check_writer;

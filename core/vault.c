@@ -12,7 +12,7 @@
 /* The head has the first stretch of the file, and each area one of the others. */
 #define STRETCH ((off_t)1 << 39)
 
-VAULT_RECORD(struct vault_head, 136);
+VAULT_RECORD(struct vault_head, 144);
 
 static off_t start_of(enum vault_area area)
 {

@@ -208,14 +208,25 @@ static void finish_batch(struct log *log, const struct batch *batch)
     }
 }
 
-void log_report_loss(struct log *log, struct object *object, int code)
+void log_note_replay_loss(struct log *log, uint64_t fileid)
 {
     struct replay_losses *losses = &log->cache->losses;
 
-    if (log->replaying && !object->losses) {
-        losses->fileids = must_realloc(losses->fileids, (losses->count + 1) * sizeof(uint64_t));
-        losses->fileids[losses->count++] = object->base.fileid;
-    }
+    losses->fileids = must_realloc(losses->fileids, (losses->count + 1) * sizeof(uint64_t));
+    losses->fileids[losses->count++] = fileid;
+}
+
+void log_forget_loss(struct log *log, const struct object *object)
+{
+    if (!log->replaying)
+        drafts_remove_loss(log->drafts, object->base.fileid);
+}
+
+void log_report_loss(struct log *log, struct object *object, int code)
+{
+    if (log->replaying && !object->losses)
+        log_note_replay_loss(log, object->base.fileid);
+    drafts_add_loss(log->drafts, object->base.fileid);
     cached_report_loss(object, code);
     cached_discard(log->cache, object);
 }

@@ -2,20 +2,21 @@
  * The write-back log.
  *
  * A write is cut at chunk boundaries into records. A record's data goes to the device first; then
- * it gets the next serial and joins the queue. Pages that describe the queued records are written
- * when there are enough of them, or for a sync, which also puts a barrier behind them.
+ * it gets the next serial, joins the queue, and is described in the draft of a page. A draft is
+ * written when it is full, or for a sync, which also puts a barrier behind its records.
  *
  * The drain takes batches from the queue's head, never across a barrier. It makes the batch stable
  * in the log, with a note that it is being sent; sends it; makes it stable at the source; and notes
  * that it is done. Only then does the next batch leave. So after a crash the source holds whole
  * batches and part of one, and replay starts with that one and never goes back over a barrier.
  *
- * Serials pass four marks in order: paged, stable, done (at the source), settled (the log says so).
+ * Serials pass four marks in order: drafted, stable, done (at the source), settled (the log says
+ * so).
  */
 #pragma once
 
+#include "cache/log/drafts.h"
 #include "cache/log/log.h"
-#include "cache/store/segment.h"
 
 struct log_segment {
     struct list link;
@@ -57,16 +58,16 @@ struct log {
     struct list closed; /* stranded files whose records are done */
     struct hash_table overlay;
     struct list reads; /* those that lay records over the source, oldest first */
-    struct record *unpaged;
-    uint64_t tail, paged, stable, done, settled;
+    struct record *undrafted;
+    uint64_t tail, drafted, stable, done, settled;
     bool barrier_due;
     uint64_t barriers;         /* in the queue */
     uint64_t pace;             /* how long the drain has lately taken for each */
     unsigned appends, writing; /* calls at work, and their records on the way to the device */
 
+    struct drafts *drafts;
     struct coro_mutex paging;
     struct list news;       /* objects whose entries have changed */
-    uint64_t pages;         /* written in this run */
     uint64_t sealed, noted; /* the marks `stable` and `done`, in the last page */
 
     uint64_t wanted; /* somebody waits for this serial to settle */
@@ -85,15 +86,15 @@ struct log_read {
 
 /* --- log.c --- */
 
-struct log *log_new(struct cache *cache, struct store_log *claim);
+/* `vault` may be NULL. */
+struct log *log_new(struct cache *cache, struct store_log *claim, struct vault *vault);
 void log_start(struct log *log);
+/* Nothing more goes to the device. Returns `code`. */
+int log_break(struct log *log, int code);
+YIELDS int log_find_room(struct log *log, uint32_t blocks, bool for_page, struct log_segment **out);
 struct log_segment *log_add_segment(struct log *log, const struct lease *lease);
 /* Queues a copy, with the next serial unless it has one. */
 struct record *log_enqueue(struct log *log, const struct record *model);
-/* Writes pages up to the tail, with the news, and flushes. */
-YIELDS int log_commit(struct log *log);
-/* The file's entry must be written again. */
-void log_add_news(struct log *log, struct fs_file *file);
 /* Gives back the segments that nothing needs; with `all`, the newest too. */
 YIELDS void log_trim(struct log *log, bool all);
 uint64_t sum_of_sums(const uint32_t *sums, unsigned count);
@@ -102,6 +103,19 @@ static inline unsigned record_blocks(const struct record *record)
 {
     return howmany(record->offset % BLOCK + record->size, BLOCK);
 }
+
+/* --- pages.c --- */
+
+/* As far as the drafts have room. */
+void log_draft_records(struct log *log);
+void log_pass_undrafted(struct log *log);
+/* Waits for another writer of pages only if a record is in no draft yet. Fails if one never is. */
+YIELDS int log_write_full_drafts(struct log *log);
+/* Writes pages up to the tail, with the news, and flushes. */
+YIELDS int log_commit(struct log *log);
+/* The file's entry must be written again. */
+void log_add_news(struct log *log, struct fs_file *file);
+void log_run_sealer(void *arg); /* takes the log */
 
 /* --- overlay.c --- */
 
@@ -132,6 +146,8 @@ YIELDS int log_send(struct sending *sending);
 void log_run_drain(void *arg); /* takes the log */
 /* The record is done, or will never be. */
 void log_finish_record(struct log *log, struct record *record);
+/* For a guest that has the file open from the last process. */
+void log_note_replay_loss(struct log *log, uint64_t fileid);
 /* Some of the object's logged writes will never reach it. Its files hear of `code`. */
 void log_report_loss(struct log *log, struct object *object, int code);
 /* The object's queued writes will not be sent. Its files hear of `code`. */

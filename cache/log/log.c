@@ -1,4 +1,4 @@
-/* The log on the device: appending records, writing pages, and giving segments back. */
+/* The log on the device: appending records, and giving segments back. */
 #include "core/log.h"
 #include "cache/log/internal.h"
 #include "core/timer.h"
@@ -9,11 +9,9 @@
 
 #define DEFAULT_LOG_SIZE ((uint64_t)1 << 30)
 #define SEGMENTS_AT_LEAST 4
-#define RECORDS_PER_PAGE 72
 #define BACKLOG_TIME (20 * SECOND)
-#define SEAL_DELAY (100 * MILLISECOND)
 
-struct log *log_new(struct cache *cache, struct store_log *claim)
+struct log *log_new(struct cache *cache, struct store_log *claim, struct vault *vault)
 {
     struct log *log = must_calloc(1, sizeof(*log));
     uint64_t size = cache->options.log_size ?: MIN(store_size(cache->store) / 4, DEFAULT_LOG_SIZE);
@@ -24,6 +22,7 @@ struct log *log_new(struct cache *cache, struct store_log *claim)
     log->cache = cache;
     log->store = cache->store;
     log->claim = claim;
+    log->drafts = drafts_map(vault);
     log->pace = MILLISECOND;
     log->segment_limit =
         (uint32_t)MAX(MIN(size, store_size(log->store) / 2) / segment_size, SEGMENTS_AT_LEAST);
@@ -37,7 +36,7 @@ bool log_accepts(const struct log *log)
     return !log->broken && !log->abandoned && !log->refused && store_accepts(log->store);
 }
 
-static int break_log(struct log *log, int code)
+int log_break(struct log *log, int code)
 {
     if (!log->broken)
         health_error(log->cache->health,
@@ -71,8 +70,7 @@ static bool has_room(struct log *log, uint32_t blocks)
 }
 
 /* Pages may go past the share's limit: without them the drain could not make room. */
-static YIELDS int find_room(struct log *log, uint32_t blocks, bool for_page,
-                            struct log_segment **out)
+int log_find_room(struct log *log, uint32_t blocks, bool for_page, struct log_segment **out)
 {
     int result = 0;
 
@@ -106,10 +104,11 @@ static YIELDS int await_room(struct log *log, uint32_t blocks, struct log_segmen
     for (uint64_t failures = log->failures;;) {
         if (log->broken || log->abandoned || log->failures != failures)
             return -EIO;
-        int result = log->barriers * log->pace >= BACKLOG_TIME ? -ENOSPC
-                                                               : find_room(log, blocks, false, out);
+        int result = log->barriers * log->pace >= BACKLOG_TIME
+                         ? -ENOSPC
+                         : log_find_room(log, blocks, false, out);
         if (result != -ENOSPC)
-            return result < 0 ? break_log(log, result) : 0;
+            return result < 0 ? log_break(log, result) : 0;
         if (log->settled == log->tail && !log->writing)
             return result;
         log->wanted = MAX(log->wanted, log->settled + 1);
@@ -118,164 +117,10 @@ static YIELDS int await_room(struct log *log, uint32_t blocks, struct log_segmen
     }
 }
 
-static bool add_file_entry(struct log *log, struct page *page, struct fs_file *file)
-{
-    const struct cache *cache = log->cache;
-    struct object *object = file->object;
-    bool renames = cache->renames || cache->last_rename > object->base_seen;
-    struct entry_log_file entry = {
-        .flags = (renames ? LOG_FILE_RENAMES : 0) |
-                 (object->base.unlinked ? LOG_FILE_UNLINKED : 0) |
-                 (object->base.outdated ? LOG_FILE_OUTDATED : 0) |
-                 (object->by_host_clock ? LOG_FILE_HOST_CLOCK : 0),
-        .id = object->id,
-        .fileid = object->base.fileid,
-        .size = object->base.size,
-        .version = object->base.version,
-        .data_version = object->base.data_version,
-        .sending = object->sending,
-        .deadline = object->sending_deadline,
-        .cred = file->cred,
-        .handle.size = object->handle.size,
-        .key_size = object->content.size,
-    };
-    size_t length = strnlen(cached_file_path(file), LOG_PATH_MAX - 1);
-
-    memcpy(entry.handle.bytes, object->handle.bytes, object->handle.size);
-    memcpy(entry.key, object->content.bytes, object->content.size);
-    memcpy(entry.path, cached_file_path(file), length);
-    entry.head = (struct entry){ENTRY_LOG_FILE, offsetof(struct entry_log_file, path[length])};
-    if (!page_add(page, &entry.head))
-        return false;
-    object->paged_in = log->pages;
-    list_remove(&object->news);
-    return true;
-}
-
-static bool add_write_entry(struct log *log, struct page *page, const struct record *record)
-{
-    struct entry_log_write entry = {{ENTRY_LOG_WRITE, sizeof(entry)},
-                                    record->block,
-                                    record->serial,
-                                    record->file->object->id,
-                                    record->offset,
-                                    record->sum,
-                                    record->size,
-                                    record->after_barrier};
-
-    return (record->file->object->paged_in == log->pages ||
-            add_file_entry(log, page, record->file)) &&
-           page_add(page, &entry.head);
-}
-
-static void pass_unpaged(struct log *log)
-{
-    struct list *next = log->unpaged->link.next;
-    log->paged = log->unpaged->serial;
-    log->unpaged = next == &log->queue ? NULL : container_of(next, struct record, link);
-}
-
-/* The mark `done` waits for the news, which say how the files looked when it moved. */
-static void compose_page(struct log *log, struct page *page)
-{
-    log->pages++;
-    page->size = 0;
-    for (struct object *object; (object = list_first(&log->news, struct object, news));) {
-        if (!add_file_entry(log, page, object->news_from))
-            break;
-    }
-    if (list_empty(&log->news))
-        log->noted = log->done;
-    while (log->unpaged && add_write_entry(log, page, log->unpaged))
-        pass_unpaged(log);
-    page->stable = log->sealed = log->stable;
-    page->done = log->noted;
-}
-
-static YIELDS int write_page(struct log *log)
-{
-    struct log_segment *segment;
-    struct page page;
-
-    int result = log->broken ? -EIO : find_room(log, 1, true, &segment);
-    if (result < 0)
-        return break_log(log, result);
-    compose_page(log, &page);
-    segment->users++;
-    result =
-        page_write(log->store, &segment->lease, lease_page(log->store, &segment->lease), &page);
-    segment->users--;
-    return result < 0 ? break_log(log, result) : 0;
-}
-
-/* Whoever has the mutex takes along the records of all who wait for it. */
-static YIELDS int commit(struct log *log, uint64_t serial, bool with_news)
-{
-    int result = 0;
-
-    coro_mutex_lock(&log->paging, "the write-back log");
-    if (log->stable < serial || with_news) {
-        for (uint64_t tail = log->tail;
-             !result && (log->paged < tail || !list_empty(&log->news) || log->noted < log->done);)
-            result = write_page(log);
-        uint64_t paged = log->paged;
-        result = result ?: log->broken ? -EIO : store_flush(log->store);
-        if (result < 0)
-            break_log(log, result);
-        else
-            log->stable = paged;
-        waitq_wake_all(&log->unsealed);
-    }
-    coro_mutex_unlock(&log->paging);
-    return result;
-}
-
-int log_commit(struct log *log)
-{
-    return commit(log, log->tail, true);
-}
-
-int log_sync(struct log *log, bool with_barrier)
-{
-    log->barrier_due |= with_barrier;
-    int result = log->tail > MAX(log->stable, log->settled) ? commit(log, log->tail, false) : 0;
-    /* After a takeover, say, the log is no longer a way to the source. */
-    return result < 0 || log->refused ? log_drain(log, NULL) : 0;
-}
-
-/* Only a later page can show that the last one was once whole, and so is damaged and not torn. */
-static YIELDS void run_sealer(void *arg)
-{
-    struct log *log = arg;
-
-    while (!log->closing) {
-        if (log->broken || log->stable <= MAX(log->sealed, log->done)) {
-            waitq_wait(&log->unsealed, "a sync");
-            continue;
-        }
-        uint64_t stable = log->stable;
-        for (uint64_t end = now_ns() + SEAL_DELAY; !log->closing && now_ns() < end;)
-            waitq_wait_until(&log->work, end, "the next page");
-        coro_mutex_lock(&log->paging, "the write-back log");
-        if (stable > MAX(log->sealed, log->done) && write_page(log) == 0)
-            store_flush(log->store);
-        coro_mutex_unlock(&log->paging);
-    }
-}
-
 void log_start(struct log *log)
 {
     coro_group_spawn(&log->tasks, log_run_drain, log);
-    coro_group_spawn(&log->tasks, run_sealer, log);
-}
-
-void log_add_news(struct log *log, struct fs_file *file)
-{
-    if (log->broken)
-        return;
-    file->object->news_from = file;
-    list_remove(&file->object->news);
-    list_append(&log->news, &file->object->news);
+    coro_group_spawn(&log->tasks, log_run_sealer, log);
 }
 
 struct record *log_enqueue(struct log *log, const struct record *model)
@@ -295,7 +140,7 @@ struct record *log_enqueue(struct log *log, const struct record *model)
         (record->after_barrier && powerof2(log->barriers)))
         waitq_wake_all(&log->work);
     list_append(&log->queue, &record->link);
-    log->unpaged = log->unpaged ?: record;
+    log->undrafted = log->undrafted ?: record;
     overlay_add(log, record);
 
     record->file->records++;
@@ -311,8 +156,8 @@ void log_finish_record(struct log *log, struct record *record)
 {
     struct fs_file *file = record->file;
 
-    if (log->unpaged == record)
-        pass_unpaged(log);
+    if (log->undrafted == record)
+        log_pass_undrafted(log);
     list_remove(&record->link);
     list_append(&log->finished, &record->link);
     record->file = NULL;
@@ -321,6 +166,9 @@ void log_finish_record(struct log *log, struct record *record)
     file->object->last_change = ++log->cache->clock;
     file->records--;
     log->cache->health->cache.dirty_bytes -= record->size;
+    /* No page can say that they are done. */
+    if (log->broken && !log->closing && list_empty(&log->queue))
+        drafts_forget(log->drafts);
 }
 
 uint64_t sum_of_sums(const uint32_t *sums, unsigned count)
@@ -377,9 +225,10 @@ static YIELDS int append_span(const struct span *span, void *arg)
     log->writing--;
     if (result < 0) {
         record.segment->users--;
-        return break_log(log, result);
+        return log_break(log, result);
     }
     share_with_cache(log_enqueue(log, &record), span, sums);
+    log_draft_records(log);
     return 0;
 }
 
@@ -393,12 +242,7 @@ int log_append(struct log *log, struct fs_file *file, struct fs_buf *buf, uint64
         for_each_span(log->cache, spans, count, append_span, &(struct append){log, file, buf});
     if (result == 0)
         store_count_logged(log->store, buf->size);
-    if (!log->paging.held && log->tail - log->paged >= RECORDS_PER_PAGE) {
-        coro_mutex_lock(&log->paging, "the write-back log");
-        while (log->tail - log->paged >= RECORDS_PER_PAGE && write_page(log) == 0)
-            continue;
-        coro_mutex_unlock(&log->paging);
-    }
+    result = result ?: log_write_full_drafts(log);
     if (!--log->appends && log->cache->holds)
         waitq_wake_all(&log->progress);
     return result;
@@ -458,10 +302,13 @@ bool log_close(struct log *log)
     waitq_wake_all(&log->work);
     waitq_wake_all(&log->unsealed);
     coro_group_wait(&log->tasks, "the drain to stop");
-    if (drained)
+    if (drained) {
+        drafts_forget(log->drafts);
+        log->drafts->loss_count = 0;
         log_trim(log, true);
-    else if (!list_empty(&log->queue))
+    } else if (!list_empty(&log->queue)) {
         leave_queue(log);
+    }
     if (drained && log->segment_count)
         log_warn(
             "%s: cannot mark its write-back log as drained; format the cache before using it again",
@@ -476,6 +323,7 @@ bool log_close(struct log *log)
         free(record);
     hash_clear(&log->overlay, NULL);
     store_log_close(log->store, log->claim);
+    drafts_unmap(log->drafts);
     free(log);
     return drained;
 }

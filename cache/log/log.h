@@ -9,8 +9,14 @@ YIELDS int log_open(struct cache *cache, const struct cache_source *source, stru
 YIELDS bool log_close(struct log *log);
 void log_abandon(struct log *log);
 
+/* Nobody is left to hear of the writes that this object has lost. */
+void log_forget_loss(struct log *log, const struct object *object);
+
 bool log_accepts(const struct log *log);
-/* Waits while the log is full. After a failure, some of the write may be in the log. */
+/*
+ * Waits while the log is full. The write then outlasts the process, if the share's vault does.
+ * After a failure, some of it may be in the log.
+ */
 YIELDS int log_append(struct log *log, struct fs_file *file, struct fs_buf *buf, uint64_t offset);
 YIELDS void log_await_appends(struct log *log);
 

@@ -192,9 +192,9 @@ static YIELDS int queue_writes(struct log *log, struct scan *scan, const char **
         if (record.segment)
             record.segment->users++;
         log_enqueue(log, &record);
-        log->unpaged = NULL;
+        log->undrafted = NULL;
     }
-    log->paged = log->stable = log->sealed = log->tail;
+    log->drafted = log->stable = log->sealed = log->tail;
     return 0;
 }
 
@@ -264,7 +264,7 @@ static int claim_log(struct cache *cache, const char *share, const struct cache_
     if (!claim)
         return error_set(error, -EEXIST, "another share is using the write-back log of share %s",
                          share);
-    cache->log = log_new(cache, claim);
+    cache->log = log_new(cache, claim, strcmp(share, cache->options.share) ? NULL : cache->vault);
     for (size_t i = 0; i < count; i++)
         log_add_segment(cache->log, &leases[i]);
     return 0;
@@ -282,6 +282,9 @@ static YIELDS int replay_log_of(struct cache *cache, const char *share,
     struct log *log = cache->log;
     log->replaying = true;
     scan_log(log, &scan);
+    /* Before any page that calls their writes stable. */
+    if (scan.has_drafts)
+        log_commit(log);
     if (scan.count && strcmp(share, cache->options.share) != 0)
         log_info("%s: takes over the write-back log of share %s, which had the same source",
                  cache->health->name, share);

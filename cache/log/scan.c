@@ -83,6 +83,21 @@ static YIELDS void take_segment(struct log *log, struct scan *scan, struct lease
     lease->data_blocks = blocks - 2; /* nothing more is written here */
 }
 
+/* The device may have the first already. What they promised cannot have been torn. */
+static void take_drafts(struct log *log, struct scan *scan)
+{
+    struct drafts *drafts = log->drafts;
+
+    for (uint64_t number = drafts->first; number <= drafts->open; number++) {
+        take_page(scan, draft(drafts, number));
+        scan->has_drafts |= draft(drafts, number)->size || draft(drafts, number)->done;
+    }
+    scan->stable = MAX(scan->stable, MIN(drafts->promised, INT64_MAX));
+    log->cache->losses.unnamed |= drafts->loss_count > LOSSES_NAMED;
+    for (uint64_t i = 0; i < MIN(drafts->loss_count, LOSSES_NAMED); i++)
+        log_note_replay_loss(log, drafts->losses[i]);
+}
+
 struct record scan_record(struct log *log, const struct entry_log_write *write)
 {
     uint32_t blocks = store_segment_blocks(log->store);
@@ -139,6 +154,7 @@ void scan_log(struct log *log, struct scan *scan)
     list_init(&scan->files);
     list_for_each (struct log_segment, segment, &log->segments, link)
         take_segment(log, scan, &segment->lease);
+    take_drafts(log, scan);
 
     uint64_t last = scan->done, lost = 0;
     size_t kept = 0;

@@ -1,4 +1,4 @@
-/* Reads what an earlier run left in a log's segments. None of it is trusted. */
+/* Reads what an earlier run left in a log's segments and drafts. None of it is trusted. */
 #pragma once
 
 #include "cache/log/internal.h"
@@ -17,6 +17,7 @@ struct scan {
     struct hash_table by_id;
     struct list files;
     uint64_t stable, done;
+    bool has_drafts; /* that the device may lack */
 };
 
 /* Keeps the writes up to the first that was torn, and reports those that are damaged. */

@@ -2,6 +2,7 @@
 #include "cache/store/internal.h"
 #include "core/log.h"
 #include "core/timer.h"
+#include "core/vault.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -95,6 +96,7 @@ bool page_add(struct page *page, const struct entry *entry)
     if (entry->size > PAGE_ROOM - page->size)
         return false;
     memcpy(page->entries + page->size, entry, entry->size);
+    vault_order(); /* the page may be a log's draft */
     page->size += entry->size;
     return true;
 }

@@ -120,7 +120,8 @@ int session_detach(struct session *session)
 {
     /* Writes that nobody has taken over may never have become stable. */
     int result = session->expecting && (vault_size(session->vault, VAULT_WRITERS) ||
-                                        vault_size(session->vault, VAULT_REDO))
+                                        vault_size(session->vault, VAULT_REDO) ||
+                                        vault_size(session->vault, VAULT_DRAFTS))
                      ? -EIO
                      : 0;
 

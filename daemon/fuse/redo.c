@@ -143,7 +143,13 @@ void redo_note(struct session *session, struct open_file *file, const struct fs_
     /* Even a stable write is kept if older ones are, which would otherwise land on top of it. */
     if (!redo || (stable && !oldest_of(redo, file->node)))
         return;
-    while (!(copy = write_pool_take(&redo->pool, size))) {
+    for (;;) {
+        if (!fs_defers(session->fs, file->file)) {
+            redo_confirm(session, file->node, redo->sequence);
+            return;
+        }
+        if ((copy = write_pool_take(&redo->pool, size)))
+            break;
         sync_in_background(redo);
         waitq_wait(&redo->room, "earlier writes to be synced");
     }

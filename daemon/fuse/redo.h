@@ -1,8 +1,8 @@
 /*
  * Copies of writes that the file system has acknowledged, but would lose with this process: those
- * in a write-back cache's buffers, in a clone's, or in SMB's write pool. Each stays in the vault
- * until an fsync or flush has covered it, and the next process writes those that are left again, in
- * order.
+ * in a clone's buffers, or in SMB's write pool. Each stays in the vault until an fsync or flush has
+ * covered it, or the file defers nothing any more. The next process writes those that are left
+ * again, in order.
  *
  * Without FS_DEFERS_WRITES none of these does anything.
  */

@@ -84,6 +84,29 @@ def test_a_verifying_load_sees_nothing_in_a_clone(lab, nfs_server, write_back):
     load.compare()
 
 
+@pytest.mark.parametrize("kind", ["nfs4.2", "local", "smb", "clone"])
+def test_unsynced_writes_in_and_around_the_log_keep_their_order(lab, kind):
+    """A clone's file is first written around the log, and so is any once the budget is spent."""
+    source = lab.source("nfs4.2" if kind == "clone" else kind)
+    cache = "--cache-dir", lab.directory(), "--cache-size", "64M", "--cache-mode", "write-back"
+    options = *NEVER, *cache, "--cache-drain-delay", "3600", "--cache-write-budget", "4M"
+    if kind != "clone":
+        (source.directory / "load").touch()
+    daemon = lab.daemon(make_clone(source.server) if kind == "clone" else source, *options)
+    fs = lab.virtiofs(daemon)
+    file = fs.open_path("load")
+    for count in 1, 2, 100, 150:
+        for number in range(count):
+            block = bytes([count, number]) * 16384
+            fs.write(file, block)
+        daemon.crash()
+        assert fs.read(file, len(block)) == block
+    assert "replaying" in daemon.log() and "write budget" in daemon.log()
+    fs.fsync(file)
+    fs.close_file(file)
+    assert "pvnfs-conflict" not in daemon.log()
+
+
 @pytest.mark.threads
 def test_a_lock_is_never_let_go(lab, nfs_server):
     daemon = lab.daemon(nfs_server.url(), *NEVER)

@@ -370,9 +370,8 @@ def test_wrong_usage(words):
 
 
 def test_the_daemons_own_syncs_are_not_recorded(lab):
-    """With write-back it syncs for each 8 MiB, and cannot take 16 MiB without."""
-    cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", "write-back"
-    daemon, path = lab.daemon(lab.source("local"), *cache), lab.directory() / "trace"
+    """Over SMB it syncs for each 8 MiB, and cannot take 16 MiB without."""
+    daemon, path = lab.daemon(lab.source("smb")), lab.directory() / "trace"
     fs = lab.virtiofs(daemon)
     file = fs.create(ROOT, "file")
     with Recording(daemon.control, path):

@@ -87,6 +87,17 @@ struct disk *disk_new(void)
     return disk;
 }
 
+struct disk *disk_copy(const struct disk *disk)
+{
+    struct disk *copy = disk_new();
+
+    memcpy(copy->now, disk->now, DISK_SIZE);
+    memcpy(copy->stable, disk->stable, DISK_SIZE);
+    memcpy(copy->unsynced, disk->unsynced, sizeof(disk->unsynced));
+    copy->writes = disk->writes;
+    return copy;
+}
+
 struct disk *disk_after_power_cut(const struct disk *disk)
 {
     struct disk *after = disk_new();

@@ -28,6 +28,7 @@ struct disk {
 };
 
 struct disk *disk_new(void);
+struct disk *disk_copy(const struct disk *disk);
 /* What a power cut would leave: each unsynced sector kept, dropped or garbled. */
 struct disk *disk_after_power_cut(const struct disk *disk);
 void disk_free(struct disk *disk);

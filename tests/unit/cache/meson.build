@@ -1,4 +1,4 @@
-foreach name : ['rules', 'log']
+foreach name : ['rules', 'log', 'drafts']
   test('cache_' + name, executable('test_' + name, 'test_' + name + '.c', 'scene.c', 'fakes.c',
     dependencies: [cache, cmocka]))
 endforeach

@@ -2,12 +2,15 @@
  * Usage: power_cuts [CUTS [SEED]]
  *
  * Each file has a writer and a reader, which work through the cache until the power fails at a
- * random step, perhaps in the middle of a replay. The next run starts from what that left.
+ * random step, perhaps in the middle of a replay. The next run starts from what that left. Between
+ * the cuts come crashes of the process alone, after which no write that had returned may be
+ * missing.
  *
  * Every word of a file holds the number of the write that put it there, and its own place. So a
  * read shows whether it is right, and the source can check each write that it receives: all that
  * was synced before that write began must be stable there, and nothing may go back over a barrier.
  */
+#include "cache/log/drafts.h"
 #include "core/log.h"
 #include "core/sync.h"
 #include "core/timer.h"
@@ -44,6 +47,8 @@ struct world {
     struct write writes[WRITES_MAX];
     uint32_t write_count;
     struct cache_options options;
+    uint8_t drafts[sizeof(struct drafts)]; /* as a crash left them */
+    bool lost_power;                       /* since the files were last checked */
 };
 
 static struct world *world, *next_world;
@@ -51,9 +56,10 @@ static struct disk *disk, *next_disk;
 static struct rig rig;
 static uint64_t seed, steps_left;
 static unsigned cut;
-static bool disk_dies; /* in place of the power */
+static bool disk_dies, crashes; /* in place of the power */
+static struct drafts *drafts;
 static struct {
-    uint64_t writes, syncs, hit_bytes, cut_replays, dirty_cuts, dead_disks;
+    uint64_t writes, syncs, hit_bytes, cut_replays, dirty_cuts, dead_disks, crashes, drafty_crashes;
 } totals;
 
 #define CHECK(condition)                                                                           \
@@ -71,9 +77,17 @@ static void count_step(void)
     if (!steps_left || --steps_left)
         return;
     disk->refuses_writes = disk_dies;
-    next_disk = disk_after_power_cut(disk);
+    next_disk = crashes ? disk_copy(disk) : disk_after_power_cut(disk);
     next_world = must_calloc(1, sizeof(*next_world));
     *next_world = *world;
+    if (crashes) {
+        memcpy(next_world->drafts, drafts, sizeof(*drafts));
+        totals.crashes++;
+        totals.drafty_crashes += drafts->first < drafts->open || draft(drafts, drafts->open)->size;
+        return;
+    }
+    memset(next_world->drafts, 0, sizeof(*drafts));
+    next_world->lost_power = true;
     if (random_below(2))
         nas_forget_unsynced(&next_world->nas);
     totals.dirty_cuts += !disk_dies && rig.health.cache.dirty_bytes;
@@ -303,16 +317,18 @@ static YIELDS void run_reader(void *arg)
     }
 }
 
-/* The source has all that was synced, or something written since; and the cache agrees with it. */
+/* The source has all that was promised, or something written since; and the cache agrees with it.
+ */
 static void check_survivor(unsigned number)
 {
     struct model *model = &world->models[number];
     const struct contents *found = &world->nas.now[number];
+    const struct contents *promised = world->lost_power ? &model->synced : &model->now;
+    uint32_t last = world->lost_power ? model->last_synced : model->last_write;
 
-    CHECK(found->size >= MIN(model->synced.size, model->cut_to));
+    CHECK(found->size >= MIN(promised->size, model->cut_to));
     for (size_t i = 0; i < FILE_WORDS; i++)
-        CHECK(found->words[i] == model->synced.words[i] ||
-              found->words[i] >> 32 > model->last_synced ||
+        CHECK(found->words[i] == promised->words[i] || found->words[i] >> 32 > last ||
               (!found->words[i] && i * WORD >= model->cut_to));
     model->now = world->nas.stable[number] = *found;
     model->checked = model->last_write = world->write_count;
@@ -330,12 +346,14 @@ static YIELDS void run_until_the_cut(void)
     world->options.drain_delay = random_below(2) ? 1 : 1000 * SECOND;
     world->options.landing_time = MILLISECOND; /* a change moves a ctime by only 1 ns */
     world->nas.replaced = 0;
+    memcpy(drafts, world->drafts, sizeof(*drafts));
     CHECK(rig_start(&rig, disk, &world->nas, world->options) == 0);
     CHECK(!world->nas.conflicts && (disk_dies || rig.health.errors == world->nas.replaced));
     CHECK(!world->options.exclusive || !world->nas.replaced);
     totals.cut_replays += !steps_left;
     for (unsigned i = 0; i < FILES; i++)
         check_survivor(i);
+    world->lost_power = false;
     for (uintptr_t i = 0; i < FILES; i++) {
         struct fs_file *file = rig_open(&rig, (unsigned)i, FS_READ);
         read_some(file, (struct write){(uint32_t)i, 0, FILE_WORDS}, words, true);
@@ -366,10 +384,13 @@ static int run(void *arg)
     unsigned cuts = *(unsigned *)arg;
 
     on_step = count_step;
+    rig_vault = vault_open(-1);
+    drafts = drafts_map(rig_vault);
     while (cut < cuts) {
         make_world();
-        for (unsigned left = CUTS_IN_A_WORLD + 1; left-- && disk; cut += !disk_dies) {
+        for (unsigned left = CUTS_IN_A_WORLD + 1; left-- && disk; cut += !disk_dies && !crashes) {
             disk_dies = !left; /* the last run only checks, and then loses its device */
+            crashes = !disk_dies && !random_below(3);
             totals.dead_disks += disk_dies;
             steps_left = 1 + random_below(random_below(4) && !disk_dies ? STEPS_MAX : 400) +
                          (disk_dies ? 2000 : 0);
@@ -386,12 +407,17 @@ static int run(void *arg)
         if (disk)
             disk_free(disk);
     }
+    drafts_unmap(drafts);
+    vault_close(rig_vault);
+    printf("%ju crashes (%ju with pages in the vault), ", (uintmax_t)totals.crashes,
+           (uintmax_t)totals.drafty_crashes);
     printf("%u power cuts (%ju with writes in the log, %ju during recovery), %ju dead devices, "
            "%ju writes, %ju syncs, %ju MiB of hits\n",
            cut, (uintmax_t)totals.dirty_cuts, (uintmax_t)totals.cut_replays,
            (uintmax_t)totals.dead_disks, (uintmax_t)totals.writes, (uintmax_t)totals.syncs,
            (uintmax_t)(totals.hit_bytes / MIB));
-    return totals.dirty_cuts && totals.hit_bytes ? EXIT_SUCCESS : EXIT_FAILURE;
+    return totals.dirty_cuts && totals.drafty_crashes && totals.hit_bytes ? EXIT_SUCCESS
+                                                                          : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)

@@ -17,7 +17,7 @@ void change_at_source(unsigned file, int byte)
 
 int set_up(void **state)
 {
-    static struct vault vault;
+    static struct vault vault = {.fd = -1};
 
     rig_vault = &vault;
     nas_init(&nas);
