@@ -173,13 +173,17 @@ enum fs_feature {
     FS_LACKS_POSIX_NAMES = 1 << 6,
     /* Times are in steps of 100 ns, and ctime may be no more than a copy of mtime. */
     FS_LACKS_POSIX_TIMES = 1 << 7,
+    /* An open file needs a name that this process has seen; other links do not help. */
+    FS_LACKS_HANDLES = 1 << 8,
+    /* A symlink is made as an empty regular file, which is then filled. */
+    FS_LACKS_ATOMIC_SYMLINKS = 1 << 9,
 
     FS_HAS_NO_OTHER_CLIENT = 1 << 12, /* so locks that stay in the guest are enough */
 
     /* What becomes of a stack when its process ends: see core/vault.h. */
 
     FS_HANDS_OVER_LOCKS = 1 << 13, /* they stand until the next process takes them again */
-    FS_DEFERS_WRITES = 1 << 14,    /* until fsync, only this process can make a write safe */
+    FS_DEFERS_WRITES = 1 << 14,    /* a write may need this process until fsync: fs_defers */
     /* While the vault is resuming, a removed open file shows in its directory, under some name. */
     FS_SHOWS_REMOVED = 1 << 15,
     /*

@@ -36,9 +36,10 @@ static int add_link(struct fs *fs, const struct fs_cred *cred, const struct fs_h
                     const struct fs_handle *dir, const char *name, struct fs_attr *out)
 {
     const struct object *object = object_find(fs, handle);
-    if (object && object->home)
+    if (object && object->home && (getattr(fs, cred, handle, NULL, out) < 0 || !out->nlink))
         return -ENOENT;
-    return is_hidden(name) ? -EPERM : NEXT(fs, link, cred, handle, dir, name, out);
+    int result = is_hidden(name) ? -EPERM : NEXT(fs, link, cred, handle, dir, name, out);
+    return correct_links(fs, result, handle, out);
 }
 
 static void destroy(struct fs *fs)

@@ -98,13 +98,12 @@ static YIELDS int remove_object(struct fs *fs, const struct removal *removal, st
     if (!victim->opens || victim->home)
         return perform(fs, removal);
     /* Its other name may have gone since the lookup. */
-    int result =
-        attr->nlink > 1 ? NEXT(fs, getattr, removal->cred, &victim->handle, NULL, attr) : 0;
-    if (result < 0 || attr->nlink > 1)
+    if (attr->nlink > 1 && !(fs->features & FS_LACKS_HANDLES) &&
+        (NEXT(fs, getattr, removal->cred, &victim->handle, NULL, attr) < 0 || attr->nlink > 1))
         return perform(fs, removal);
 
-    result = removal->from_dir ? replace(fs, removal, victim, attr)
-                               : hide(fs, removal, removal->name, victim);
+    int result = removal->from_dir ? replace(fs, removal, victim, attr)
+                                   : hide(fs, removal, removal->name, victim);
     /* A hidden name takes room, and removing files is how a user makes some. */
     return result == -ENOSPC || result == -EDQUOT ? perform(fs, removal) : result;
 }

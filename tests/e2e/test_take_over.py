@@ -59,6 +59,17 @@ def test_a_verifying_load_sees_nothing(lab, kind):
     assert (status["open_files"], status["errors"]) == (0, 0)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("mode", ["off", "write-back"])
+def test_a_verifying_load_sees_nothing_over_smb(lab, mode):
+    source = lab.source("smb")
+    cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", mode
+    daemon = lab.daemon(source, *NEVER, *cache)
+    load = VerifyingLoad(lab.virtiofs(daemon), source.directory, SEED)
+    run_upset(daemon, load)
+    load.compare(on_smb=True)
+
+
 def test_a_verifying_load_sees_nothing_with_write_back(lab, nfs_server):
     cache = "--cache-dir", lab.directory(), "--cache-size", "256M", "--cache-mode", "write-back"
     daemon = lab.daemon(nfs_server.url(), *NEVER, *cache)

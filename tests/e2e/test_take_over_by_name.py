@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import os
 from pathlib import Path
 
 import pytest
@@ -171,6 +172,37 @@ def test_an_open_file_is_found_after_a_move_that_was_in_flight(lab):
             share, "RENAME", lambda n=name: fs.start.rename(here, n, there, "new" + n)
         ).result()
         assert fs.write(file, b"x") == 1 and fs.write(inside, b"x") == 1
+
+
+def test_an_smb_symlink_that_was_half_made_is_finished(lab):
+    share = lab.faulty_smb_share()
+    for command in "MAKE", "WRITE":
+        made = crash_after(share, command, lambda n=command: share.fs.start.symlink(ROOT, n, "to"))
+        assert share.fs.readlink(made.result().node) == "to"
+    (share.directory / "theirs").write_text("data")
+    refused = crash_after(share, "CREATE", lambda: share.fs.start.symlink(ROOT, "theirs", "to"))
+    assert refused.error() == errno.EEXIST and (share.directory / "theirs").read_text() == "data"
+
+
+@pytest.mark.parametrize("way", ["unlink", "rename"])
+def test_an_open_smb_file_outlives_the_only_one_of_its_names_that_is_known(lab, way):
+    source = lab.source("smb")
+    other = source.directory / "elsewhere/other"
+    other.parent.mkdir()
+    for name in "file", "new":
+        (source.directory / name).write_text("old")
+    os.link(source.directory / "file", other)
+    daemon = lab.daemon(source, *NEVER)
+    fs = lab.virtiofs(daemon)
+    file = fs.open_path("file")
+    fs.unlink(ROOT, "file") if way == "unlink" else fs.rename(ROOT, "new", ROOT, "file")
+    fs.write(file, b"one")
+    daemon.crash()
+    fs.write(file, b" two", 3)
+    assert fs.getattr(file.node).nlink == 1
+    assert fs.link(file.node, ROOT, "again").attr.nlink == 2
+    fs.close_file(file)
+    assert (other.read_text(), other.stat().st_nlink) == ("one two", 2)
 
 
 def test_smb_writes_outlive_the_daemon_and_the_server_together(lab):

@@ -135,6 +135,7 @@ class Lane:
         assert (attr.nlink, attr.size) == (2, len(content.data))
         yield from self.close(content)
         yield self.fs.unlink(self.directory, "link")
+        assert (yield self.fs.lookup(self.directory, name)).node == content.file.node
         content.file = yield self.fs.open(content.file.node)
 
     def other(self):
