@@ -21,7 +21,7 @@ void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *f
                 struct fs_content *out)
 {
     out->fixed = false;
-    out->size = 0;
+    out->size = out->device_size = 0;
     if (fs->ops->content) {
         fs->ops->content(fs, handle, file, out);
     } else if (fs->features & FS_LASTING_HANDLES) {

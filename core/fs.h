@@ -203,7 +203,8 @@ struct fs_content {
      * this file system gives the file another key, which need not be fixed.
      */
     bool fixed;
-    uint8_t size; /* 0: the file has no such name, and must not be cached */
+    uint8_t size;        /* 0: the file has no such name, and must not be cached */
+    uint8_t device_size; /* of its first bytes, which a reboot of this host may change */
     uint8_t bytes[FS_HANDLE_MAX];
 };
 

@@ -49,6 +49,7 @@ static void local_content(struct fs *fs, const struct fs_handle *handle, struct 
 
     if (identity->stamp && file->node->volume != VOLUME_KERNEL) {
         out->size = sizeof(key);
+        out->device_size = sizeof(*key);
         memcpy(out->bytes, key, sizeof(key));
     }
 }

@@ -31,6 +31,7 @@ struct search {
     struct fs_entry *out;
     char **path;
     bool by_number; /* alone */
+    bool on_any_device;
 };
 
 static YIELDS int has_key(struct search *search, const struct fs_handle *handle)
@@ -49,7 +50,9 @@ static YIELDS int has_key(struct search *search, const struct fs_handle *handle)
         return is_about_one_file(result) ? 0 : result;
     fs_content(cache->layer.next, handle, file, &content);
     BELOW(cache, close, file);
-    return content.size == wanted->key_size && !memcmp(content.bytes, wanted->key, content.size);
+    size_t from = search->on_any_device ? content.device_size : 0;
+    return content.size == wanted->key_size &&
+           !memcmp(content.bytes + from, wanted->key + from, content.size - from);
 }
 
 static YIELDS int examine(struct walk *walk, const struct fs_entry *entry, const char *path)
@@ -75,6 +78,8 @@ static YIELDS int search_as(struct search *search, const struct fs_cred *cred, b
     search->walk.cred = cred;
     /* An SMB key holds the time of birth, which Samba may make up from times that move. */
     search->by_number = !everywhere && (search->walk.fs->features & FS_LACKS_POSIX_TIMES);
+    /* Not elsewhere: a btrfs snapshot of the file differs only in that. */
+    search->on_any_device = !everywhere;
     int result = everywhere ? walk_tree(&search->walk, "")
                             : walk_to(search->walk.fs, cred, search->wanted->path, &entry)
                                   ?: examine(&search->walk, &entry, search->wanted->path);

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from harness.cache import KIB, cache, cache_options, crash, holding_back, read_open, store_file
 from harness.fuse import ROOT
+from harness.nfs_server import Source
 from harness.programs import PATIENCE, PVNFS, PVNFSD, run, wait_until
 
 BLOCK = 4 * KIB
@@ -33,6 +34,21 @@ def leave_a_log(lab, source, options, data=b"ours"):
     crash(daemon, fs)
     assert path.read_bytes() == b"old old old"
     return path
+
+
+def test_a_local_log_is_replayed_though_its_disk_has_another_number(lab):
+    image, top, options = lab.directory() / "image", lab.directory(), holding_back(lab)
+    run("mkfs.ext4", "-q", "-I", "256", image, "8M")
+    devices = [run("losetup", "--find", "--show", image).stdout.strip() for _ in range(2)]
+    lab.callback(run, "losetup", "--detach", *devices)
+    lab.callback(run, "umount", "--lazy", top)
+    source = Source("local", str(top), top, None)
+    run("mount", devices[0], top)
+    path = leave_a_log(lab, source, options)
+    wait_until(lambda: not run("umount", top, status=None).returncode, "the daemon's files to close")
+    run("mount", devices[1], top)
+    lab.daemon(source, *options)
+    assert path.read_bytes() == b"old oursold" and os.listdir(path.parent) == ["f"]
 
 
 @pytest.mark.sanitize
