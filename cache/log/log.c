@@ -284,7 +284,7 @@ static YIELDS void leave_queue(struct log *log)
                      (unsigned long long)health->cache.dirty_bytes,
                      kept ? "stay in the cache until this share is served again"
                           : "those that were not synced before the cache failed are lost");
-    for (struct record *record; (record = list_first(&log->queue, struct record, link));) {
+    list_for_each_safe (struct record, record, &log->queue, link) {
         struct fs_file *file = record->file;
         log_finish_record(log, record);
         if (!file->records)

@@ -45,7 +45,7 @@ def test_a_local_log_is_replayed_though_its_disk_has_another_number(lab):
     source = Source("local", str(top), top, None)
     run("mount", devices[0], top)
     path = leave_a_log(lab, source, options)
-    wait_until(lambda: not run("umount", top, status=None).returncode, "the daemon's files to close")
+    wait_until(lambda: not run("umount", top, status=None).returncode, "the disk to be free")
     run("mount", devices[1], top)
     lab.daemon(source, *options)
     assert path.read_bytes() == b"old oursold" and os.listdir(path.parent) == ["f"]
