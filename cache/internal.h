@@ -60,6 +60,8 @@ struct cache {
     struct hints *hints; /* likewise */
     struct vault *vault;
     struct replay_losses losses;
+    bool resuming; /* the vault keeps those losses until the guest's files are open again */
+    struct vault_hook hook;
     unsigned holds;
     unsigned renames;     /* running calls that may move the ctime of any file */
     uint64_t last_rename; /* when the last one ended */

@@ -425,6 +425,7 @@ static YIELDS void stop_writing_back(struct cache *cache)
 static YIELDS struct fs *remove_layer(struct cache *cache)
 {
     struct fs *next = cache->layer.next;
+    vault_remove_hook(&cache->hook);
     stop_writing_back(cache);
     pieces_disown(cache->store, &cache->health->cache.deduplicated_bytes);
     hash_clear(&cache->objects, NULL);
@@ -437,6 +438,14 @@ static void cache_destroy(struct fs *fs)
 {
     struct fs *next = remove_layer(cache_of(fs));
     next->ops->destroy(next);
+}
+
+static void resumed(struct vault_hook *hook)
+{
+    struct cache *cache = container_of(hook, struct cache, hook);
+
+    cache->resuming = false;
+    log_forget_inherited_losses(cache->log);
 }
 
 static const struct fs_ops ops = {
@@ -488,6 +497,11 @@ int cache_layer(struct fs **fs, const struct cache_options *options,
     cache->health = health;
     cache->options = *options;
     cache->vault = source->vault;
+    cache->resuming =
+        writes_back && vault_lasts(cache->vault) && vault_in(cache->vault, VAULT_RESUMING);
+    cache->hook.resumed = resumed;
+    if (cache->resuming)
+        vault_add_hook(cache->vault, &cache->hook);
     cache->has_ctime = !((*fs)->features & FS_LACKS_POSIX_TIMES);
     list_init(&cache->looks);
     list_init(&cache->departed);

@@ -185,7 +185,7 @@ static YIELDS int learn_base(struct fs_file *file)
 
     int result = object->unsynced ? sync_below(file, 0) : 0;
     if (result < 0)
-        cached_report_loss(object, result);
+        log_report_loss(cache->log, object, result);
     if (result == 0)
         result = BELOW(cache, getattr, &file->cred, &object->handle, file->below, &attr);
     if (result == 0 && !object->direct && !object->base_seen && object->last_direct < start) {

@@ -53,6 +53,8 @@ void drafts_forget(struct drafts *drafts)
     blank(draft(drafts, drafts->open));
     drafts->first = drafts->open;
     vault_order();
+    drafts->done = 0;
+    vault_order();
 }
 
 static uint64_t *find_loss(struct drafts *drafts, uint64_t fileid)

@@ -15,6 +15,7 @@ struct drafts {
     struct page pages[DRAFTS];     /* a ring; of each only `size`, `done` and the entries count */
     uint64_t first, open;          /* by number: the oldest, and the one that takes entries */
     uint64_t promised;             /* the last serial that any draft has had */
+    uint64_t done;                 /* as the last page said, whose segment may be gone */
     uint64_t loss_count;           /* past LOSSES_NAMED, any file may have lost writes */
     uint64_t losses[LOSSES_NAMED]; /* the fileids of open files that have */
 };

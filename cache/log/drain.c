@@ -218,12 +218,20 @@ void log_note_replay_loss(struct log *log, uint64_t fileid)
 
 void log_forget_loss(struct log *log, const struct object *object)
 {
-    if (!log->replaying)
+    if (!log->replaying && !log->closing)
         drafts_remove_loss(log->drafts, object->base.fileid);
+}
+
+/* If there are new ones among them, all stay: a needless error is better than a missing one. */
+void log_forget_inherited_losses(struct log *log)
+{
+    if (!log->has_lost_writes)
+        log->drafts->loss_count = 0;
 }
 
 void log_report_loss(struct log *log, struct object *object, int code)
 {
+    log->has_lost_writes = true;
     if (log->replaying && !object->losses)
         log_note_replay_loss(log, object->base.fileid);
     drafts_add_loss(log->drafts, object->base.fileid);

@@ -65,7 +65,9 @@ struct log {
     uint64_t pace;             /* how long the drain has lately taken for each */
     unsigned appends, writing; /* calls at work, and their records on the way to the device */
 
+    struct vault *vault; /* may be NULL */
     struct drafts *drafts;
+    bool has_lost_writes;
     struct coro_mutex paging;
     struct list news;       /* objects whose entries have changed */
     uint64_t sealed, noted; /* the marks `stable` and `done`, in the last page */
@@ -148,8 +150,6 @@ void log_run_drain(void *arg); /* takes the log */
 void log_finish_record(struct log *log, struct record *record);
 /* For a guest that has the file open from the last process. */
 void log_note_replay_loss(struct log *log, uint64_t fileid);
-/* Some of the object's logged writes will never reach it. Its files hear of `code`. */
-void log_report_loss(struct log *log, struct object *object, int code);
 /* The object's queued writes will not be sent. Its files hear of `code`. */
 void log_void_writes(struct log *log, struct object *object, int code);
 

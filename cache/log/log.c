@@ -22,6 +22,7 @@ struct log *log_new(struct cache *cache, struct store_log *claim, struct vault *
     log->cache = cache;
     log->store = cache->store;
     log->claim = claim;
+    log->vault = vault;
     log->drafts = drafts_map(vault);
     log->pace = MILLISECOND;
     log->segment_limit =
@@ -304,7 +305,8 @@ bool log_close(struct log *log)
     coro_group_wait(&log->tasks, "the drain to stop");
     if (drained) {
         drafts_forget(log->drafts);
-        log->drafts->loss_count = 0;
+        if (!log->cache->resuming || !log->drafts->loss_count)
+            vault_clear(log->vault, VAULT_DRAFTS, VAULT_DRAFTS);
         log_trim(log, true);
     } else if (!list_empty(&log->queue)) {
         leave_queue(log);

@@ -9,8 +9,12 @@ YIELDS int log_open(struct cache *cache, const struct cache_source *source, stru
 YIELDS bool log_close(struct log *log);
 void log_abandon(struct log *log);
 
+/* Some of the object's writes will never reach it. Its files hear of `code`, even after a crash. */
+void log_report_loss(struct log *log, struct object *object, int code);
 /* Nobody is left to hear of the writes that this object has lost. */
 void log_forget_loss(struct log *log, const struct object *object);
+/* The guest's open files now have on record what was lost before this log was opened. */
+void log_forget_inherited_losses(struct log *log);
 
 bool log_accepts(const struct log *log);
 /*

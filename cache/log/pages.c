@@ -127,6 +127,8 @@ static YIELDS int write_page(struct log *log)
     segment->users--;
     if (result < 0)
         return log_break(log, result);
+    if (!log->broken) /* or the drafts may have been forgotten meanwhile */
+        drafts->done = MAX(drafts->done, page.done);
     drafts->first = MAX(drafts->first, number + 1);
     log_draft_records(log);
     return 0;

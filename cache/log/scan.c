@@ -93,6 +93,7 @@ static void take_drafts(struct log *log, struct scan *scan)
         scan->has_drafts |= draft(drafts, number)->size || draft(drafts, number)->done;
     }
     scan->stable = MAX(scan->stable, MIN(drafts->promised, INT64_MAX));
+    scan->done = MAX(scan->done, MIN(drafts->done, INT64_MAX));
     log->cache->losses.unnamed |= drafts->loss_count > LOSSES_NAMED;
     for (uint64_t i = 0; i < MIN(drafts->loss_count, LOSSES_NAMED); i++)
         log_note_replay_loss(log, drafts->losses[i]);
@@ -123,6 +124,7 @@ static void report_gap(struct log *log, const struct scan *scan, uint64_t count)
     struct health *health = log->cache->health;
 
     log->cache->losses.unnamed = true;
+    log->drafts->loss_count = LOSSES_NAMED + 1;
     list_for_each (struct scanned_file, file, &scan->files, order)
         log_error("%s: %s may lack writes that were synced", health->name,
                   cached_file_label(file->entry.path, file->entry.fileid).text);

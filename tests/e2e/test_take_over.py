@@ -357,6 +357,18 @@ def test_killing_the_supervisor_ends_the_daemon(lab):
         fs.getattr(ROOT)
 
 
+def test_a_cache_that_logs_nothing_leaves_no_writes_in_doubt(lab):
+    top = lab.directory() / "top"
+    top.mkdir()
+    daemon = lab.daemon(str(top), "--cache-dir", lab.directory(), "--cache-size", "32M")
+    lab.virtiofs(daemon)
+    top.rename(top.with_name("old"))
+    daemon.crash()
+    wait_until(lambda: "still trying" in daemon.log(), "the complaint")
+    daemon.stop()
+    assert "has not confirmed" not in daemon.log()
+
+
 def test_a_source_that_has_been_replaced_is_not_taken_for_the_old_one(lab):
     top = lab.directory() / "top"
     top.mkdir()

@@ -64,7 +64,7 @@ static void resume(int first, int second)
     rig_vault->phase = VAULT_RESUMING;
     start(back);
     struct fs_file *files[] = {rig_open(&rig, 0, FS_WRITE), rig_open(&rig, 1, FS_WRITE)};
-    rig_vault->phase = VAULT_LIVE;
+    vault_resumed(rig_vault);
     assert_int_equal(ON(&rig, close, files[0]), first);
     assert_int_equal(ON(&rig, close, files[1]), second);
     rig_stop(&rig);
@@ -132,6 +132,64 @@ static void a_loss_that_nobody_has_heard_of_outlasts_the_process(void **state)
     resume(0, 0);
 }
 
+static void crash_before_the_files_are_open_again(void)
+{
+    rig_vault->phase = VAULT_RESUMING;
+    start(back);
+    note_what_a_crash_leaves();
+    go_back_to_the_crash(rig_open(&rig, 0, FS_READ));
+}
+
+static void what_a_replay_loses_outlasts_a_second_crash(void **state)
+{
+    crash_after_a_write();
+    change_at_source(0, 'b');
+    crash_before_the_files_are_open_again();
+    resume(-EIO, 0);
+    resume(0, 0);
+
+    change_at_source(0, 'a');
+    crash_after_a_write();
+    draft(drafts, drafts->open)->size = BLOCK;
+    crash_before_the_files_are_open_again();
+    resume(-EIO, -EIO);
+}
+
+static void a_loss_that_the_guest_has_taken_over_is_forgotten(void **state)
+{
+    drafts_add_loss(drafts, 1);
+    rig_vault->phase = VAULT_RESUMING;
+    start(back);
+    vault_resumed(rig_vault);
+    note_what_a_crash_leaves();
+    go_back_to_the_crash(rig_open(&rig, 0, FS_READ));
+    resume(0, 0);
+}
+
+static int fail_to_sync(struct fs *fs, struct fs_file *file, unsigned flags)
+{
+    return -EIO;
+}
+
+static void a_loss_around_the_log_outlasts_the_process(void **state)
+{
+    const struct fs_ops *usual = nas.fs.ops;
+    struct fs_ops failing = *usual;
+
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_WRITE);
+    assert_int_equal(fs_hold(rig.fs), 0);
+    write_block(file, 0, 'x');
+    fs_release(rig.fs);
+    failing.fsync = fail_to_sync;
+    nas.fs.ops = &failing;
+    write_block(file, 1, 'y');
+    nas.fs.ops = usual;
+    note_what_a_crash_leaves();
+    go_back_to_the_crash(file);
+    resume(-EIO, 0);
+}
+
 static void a_loss_ends_with_the_last_close(void **state)
 {
     struct fs_file *file = lose_a_write();
@@ -184,6 +242,53 @@ static void only_what_goes_around_the_log_is_deferred(void **state)
     assert_int_equal(*(uint8_t *)nas.stable[0].words, 'y');
     ON(&rig, close, file);
     rig_stop(&rig);
+}
+
+static void read_a_block(void *file)
+{
+    static uint8_t block[BLOCK];
+    assert_int_equal(ON(&rig, read, file, &FS_BUF_FLAT(block, BLOCK), 0), BLOCK);
+}
+
+static void write_a_chunk(struct fs_file *file, int byte)
+{
+    memset(data, byte, CHUNK);
+    assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, CHUNK), CHUNK, 0), CHUNK);
+}
+
+static uint64_t log_segments(void)
+{
+    struct store_log_status status;
+    assert_true(store_log_status(rig.store, 0, &status));
+    return status.bytes / BLOCK / store_segment_blocks(rig.store);
+}
+
+/* A slow read keeps the segment with all the pages until the next has data, and no page. */
+static void what_is_done_is_known_without_any_page(void **state)
+{
+    struct coro_group reader = {0};
+
+    start(back);
+    struct fs_file *file = rig_open(&rig, 0, FS_READ | FS_WRITE);
+    assert_int_equal(ON(&rig, write, file, &FS_BUF_FLAT(data, 1), 0, 0), 1);
+    nas.stalls_a_read = true;
+    coro_group_spawn(&reader, read_a_block, file);
+    while (!nas.stalled)
+        coro_sleep(0, "the read");
+    for (unsigned i = 1; i < store_segment_blocks(rig.store) / CHUNK_BLOCKS; i++)
+        write_a_chunk(file, 'x');
+    assert_int_equal(ON(&rig, flush, file), 0);
+    write_a_chunk(file, 'y');
+    assert_int_equal(log_segments(), 2);
+    coro_wake(nas.stalled);
+    coro_group_wait(&reader, "the read");
+    while (log_segments() > 1)
+        coro_sleep(0, "the trim");
+
+    note_what_a_crash_leaves();
+    go_back_to_the_crash(file);
+    resume(0, 0);
+    assert_int_equal(at_source(0, CHUNK_BLOCKS), 'y');
 }
 
 static unsigned writes_returned;
@@ -256,10 +361,14 @@ static int run(void *unused)
         TEST(damage_to_it_is_not_taken_for_a_torn_write),
         TEST(drafts_that_make_no_sense_are_reported_for_every_file),
         TEST(a_loss_that_nobody_has_heard_of_outlasts_the_process),
+        TEST(what_a_replay_loses_outlasts_a_second_crash),
+        TEST(a_loss_that_the_guest_has_taken_over_is_forgotten),
+        TEST(a_loss_around_the_log_outlasts_the_process),
         TEST(a_loss_ends_with_the_last_close),
         TEST(too_many_losses_to_name_count_for_every_file),
         TEST(what_a_broken_log_has_drained_is_not_replayed),
         TEST(only_what_goes_around_the_log_is_deferred),
+        TEST(what_is_done_is_known_without_any_page),
         TEST(a_write_waits_for_room_among_the_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
