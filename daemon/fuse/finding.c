@@ -48,11 +48,12 @@ static bool consider(struct fs_listing *listing, const struct fs_dirent *dirent)
     return true;
 }
 
+/* Goes on from `*cookie`, and leaves that behind the name. */
 static YIELDS bool search_for(struct finding *finding, const struct node *node,
-                              const struct node *dir, char name[FS_NAME_MAX + 1])
+                              const struct node *dir, uint64_t *cookie, char name[FS_NAME_MAX + 1])
 {
     struct session *session = finding->session;
-    struct search search = {.fileid = node->fileid};
+    struct search search = {.fileid = node->fileid, .last_cookie = *cookie};
     struct fs_file *file;
 
     if (!finding->searches)
@@ -67,6 +68,7 @@ static YIELDS bool search_for(struct finding *finding, const struct node *node,
     } while (FS(session, readdir, file, &search.listing) == 0 && !search.found &&
              !search.listing.at_end && search.last_cookie != search.listing.cookie);
     FS(session, closedir, file);
+    *cookie = search.last_cookie;
     return search.found;
 }
 
@@ -122,7 +124,8 @@ static YIELDS bool find(struct finding *finding, struct node *node, unsigned dep
             continue;
         found = find(finding, dir, depth + 1) &&
                 ((node_name(node, name) && has_name(finding, node, dir, name)) ||
-                 (search_for(finding, node, dir, name) && has_name(finding, node, dir, name)));
+                 (search_for(finding, node, dir, &(uint64_t){0}, name) &&
+                  has_name(finding, node, dir, name)));
         nodes_release(nodes, dir);
     }
     return found;
@@ -147,6 +150,32 @@ bool find_open_file(struct session *session, struct open_file *file, bool checki
 {
     struct finding finding = {session, &file->cred, checking, SEARCHES_MAX};
     return find(&finding, file->node, 0) || (checking && will_show(&finding, file));
+}
+
+void find_hidden_name(struct session *session, struct open_file *file)
+{
+    struct finding finding = {session, &file->cred, false, SEARCHES_MAX};
+    const struct node *node = file->node;
+    uint32_t places[] = {node->parent, node->other_parent};
+    char name[FS_NAME_MAX + 1];
+    struct fs_entry entry;
+
+    if (file->directory || !(session->fs->features & FS_LACKS_HANDLES) ||
+        !vault_size(session->vault, VAULT_ORPHANS) ||
+        FS(session, getattr, &file->cred, &node->handle, file->file, &entry.attr) < 0 ||
+        entry.attr.nlink < 2)
+        return;
+    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
+        struct node *dir = nodes_hold_directory(&session->nodes, places[i]);
+        if (!dir)
+            continue;
+        for (uint64_t cookie = 0;
+             find(&finding, dir, 1) && search_for(&finding, node, dir, &cookie, name);) {
+            if (FS(session, lookup, &file->cred, &dir->handle, name, &entry) == 0)
+                FS(session, forget, &entry.handle);
+        }
+        nodes_release(&session->nodes, dir);
+    }
 }
 
 bool find_kept_file(struct session *session, struct open_file *file)

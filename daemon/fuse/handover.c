@@ -97,6 +97,8 @@ static YIELDS void open_again(struct sweep *sweep, struct open_file *file)
         result = open_as(session, file, &(struct fs_cred){0});
     if (result < 0)
         give_up_file(session, file, result, "open");
+    else
+        find_hidden_name(session, file);
     /* Put on record what a replay of logged writes has lost, before another crash forgets it. */
     if (result == 0 && (file->access & FS_WRITE) && (session->fs->features & FS_DEFERS_WRITES) &&
         (result = FS(session, flush, file->file)) < 0) {

@@ -130,6 +130,8 @@ YIELDS void leave_files(struct session *session);
 YIELDS bool find_open_file(struct session *session, struct open_file *file, bool checking);
 /* The same for one that may have no name, where descriptors are kept. */
 YIELDS bool find_kept_file(struct session *session, struct open_file *file);
+/* One that was found by another link may have a hidden name too. A lookup hands that over. */
+YIELDS void find_hidden_name(struct session *session, struct open_file *file);
 /* Before and after a directory is removed: the removed open files in it move to its parent. */
 void follow_rmdir(struct request *request, bool done);
 /* Sees that a node has a handle, as `cred` if root cannot. Returns 0 or -ESTALE. */

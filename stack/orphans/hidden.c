@@ -140,8 +140,11 @@ static YIELDS int touch(struct fs *fs, const struct fs_cred *cred, const struct 
         return result;
     struct fs_change change = {
         .set = FS_SET_ATIME, .atime = attr.atime, .mtime.tv_nsec = UTIME_NOW};
-    if (fs->features & FS_LACKS_POSIX_TIMES)
+    if (fs->features & FS_LACKS_POSIX_TIMES) {
+        if (attr.nlink > 1) /* a new mtime would show under its other names */
+            return 0;
         change.set = FS_SET_MTIME;
+    }
     result = NEXT(fs, setattr, cred, handle, NULL, &change, &attr);
     change.set |= FS_SET_MTIME;
     change.atime = change.mtime;

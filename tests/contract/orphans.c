@@ -24,7 +24,7 @@ static size_t hidden_in(const char *dir)
 /* The first client gives way to one whose orphans layer has other times, and a spy below it. */
 static struct fs *usual;
 static struct {
-    unsigned lookups;
+    unsigned lookups, renames;
     bool refuses_links;
     const char *watched; /* a name that must be there whenever a rename is sent */
     unsigned times_missing;
@@ -47,6 +47,7 @@ static int spy_rename(struct fs *fs, const struct fs_cred *cred, const struct fs
                       const char *from_name, const struct fs_handle *to_dir, const char *to_name,
                       unsigned flags)
 {
+    spy.renames++;
     spy.times_missing += spy.watched && access(on_server(spy.watched), F_OK);
     return NEXT(fs, rename, cred, from_dir, from_name, to_dir, to_name, flags);
 }
@@ -197,6 +198,23 @@ static void another_daemon_moves_an_orphan_and_it_lives_on(void **state)
     assert_int_equal(hidden_in("."), 0);
 }
 
+static void renewal_leaves_the_mtime_of_a_file_with_another_name(void **state)
+{
+    use_times(10 * MILLISECOND, NEVER);
+    first.fs->features |= FS_LACKS_HANDLES | FS_LACKS_POSIX_TIMES; /* as over SMB */
+    const struct fs_handle *handle = make_file(TOP, "f", "text");
+    struct fs_attr attr;
+    OK(FS(link, &me, handle, TOP, "g", &attr));
+    change(handle, (struct fs_change){.set = FS_SET_MTIME, .mtime.tv_sec = 1000000000});
+    struct fs_file *file = open_file(handle);
+    OK(FS(unlink, &me, TOP, "f"));
+    /* The first rename hides it, and the third shows that a renewal has ended. */
+    while (spy.renames < 3)
+        coro_sleep(MILLISECOND, "a renewal");
+    close_file(file);
+    assert_int_equal(attr_of(handle).mtime.tv_sec, 1000000000);
+}
+
 static void an_orphan_passes_between_users(void **state)
 {
     const struct fs_handle *sticky = make_as(&me, TOP, "tmp", S_IFDIR | 01777);
@@ -218,4 +236,5 @@ SUITE(orphans, NEEDS_ORPHANS | NEEDS_DIRECTORY | NEEDS_ROOT,
       TIMED_TEST(hidden_names_are_out_of_reach), TIMED_TEST(leftovers_go_when_listed_or_in_the_way),
       TIMED_TEST(a_daemon_never_expires_its_own),
       TIMED_TEST(another_daemon_moves_an_orphan_and_it_lives_on),
+      TIMED_TEST(renewal_leaves_the_mtime_of_a_file_with_another_name),
       TEST(an_orphan_passes_between_users));

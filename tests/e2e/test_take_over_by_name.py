@@ -205,6 +205,24 @@ def test_an_open_smb_file_outlives_the_only_one_of_its_names_that_is_known(lab, 
     assert (other.read_text(), other.stat().st_nlink) == ("one two", 2)
 
 
+@pytest.mark.parametrize("other", ["other", "elsewhere/other"])
+def test_the_hidden_name_of_an_smb_file_that_is_found_by_another_is_not_left_behind(lab, other):
+    source = lab.source("smb")
+    (source.directory / "elsewhere").mkdir()
+    (source.directory / "file").write_text("old")
+    os.link(source.directory / "file", source.directory / other)
+    daemon = lab.daemon(source, *NEVER)
+    fs = lab.virtiofs(daemon)
+    file = fs.open_path("file")
+    fs.unlink(ROOT, "file")
+    fs.close_file(fs.open_path(other))
+    for _ in range(2):
+        daemon.crash()
+        assert fs.getattr(file.node).nlink == 1
+    fs.close_file(file)
+    assert (source.directory / other).stat().st_nlink == 1
+
+
 def test_smb_writes_outlive_the_daemon_and_the_server_together(lab):
     share = lab.faulty_smb_share()
     file = share.fs.create(ROOT, "file")
