@@ -87,6 +87,9 @@ static const char *const free_calls[] = {
     "eventfd2",
     "poll",
     "ppoll",
+    "epoll_create", /* DPDK's interrupt thread may first run once it is confined */
+    "epoll_create1",
+    "epoll_ctl",
     "epoll_wait",
     "epoll_pwait",
     /* Sockets. */

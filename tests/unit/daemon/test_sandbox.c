@@ -8,6 +8,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -99,6 +101,17 @@ static void a_ring_is_no_way_round(void **state)
     expect_forbidden(open_through_the_ring, EACCES);
 }
 
+static int start_to_poll(void)
+{
+    struct epoll_event event = {EPOLLIN};
+    return epoll_ctl(epoll_create(1), EPOLL_CTL_ADD, eventfd(0, 0), &event) < 0 ? errno : 0;
+}
+
+static void dpdks_interrupt_thread_may_start_late(void **state)
+{
+    assert_int_equal(outcome(SANDBOX_STRICT, start_to_poll), 0);
+}
+
 static int make_files(void **state)
 {
     return mkdtemp(top) && chdir(top) == 0 && mkdir("share", 0700) == 0 &&
@@ -117,6 +130,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_share_is_in_reach),
         cmocka_unit_test(no_program_can_be_run),
+        cmocka_unit_test(dpdks_interrupt_thread_may_start_late),
         cmocka_unit_test(a_ring_is_no_way_round),
     };
     return cmocka_run_group_tests(tests, make_files, remove_files);
