@@ -84,6 +84,7 @@ static const char *const free_calls[] = {
     "flock",
     "pipe",
     "pipe2",
+    "splice",
     "eventfd2",
     "poll",
     "ppoll",

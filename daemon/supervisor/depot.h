@@ -19,6 +19,7 @@ enum depot_slot {
     SLOT_SHARE,      /* its description and its vault: see roster.h */
     SLOT_LISTENER,   /* of a share, or the control socket */
     SLOT_CONNECTION, /* QEMU's, or that of a client who waits for a restart */
+    SLOT_OUTBOX,     /* see daemon/vhost/message.h */
     SLOT_SET_UP,     /* the first of the vhost-user messages */
     SLOT_KEPT = 512, /* plus a place among the vault's descriptors */
     SLOT_LAST = SLOT_KEPT + KEPT_MAX,

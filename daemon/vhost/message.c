@@ -4,11 +4,17 @@
 #include "core/timer.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define REST_OF_MESSAGE_TIME (5 * SECOND)
+
+_Static_assert(MESSAGE_SIZE_MAX <= PIPE_BUF, "a reply must enter the outbox whole");
 
 union control {
     char bytes[CMSG_SPACE(VHOST_USER_REGIONS_MAX * sizeof(int))];
@@ -104,9 +110,33 @@ int message_receive(int socket, struct message *message)
     return receive(socket, 0, message);
 }
 
-void message_rewind(int socket)
+static int unread_in(int fd)
 {
-    setsockopt(socket, SOL_SOCKET, SO_PEEK_OFF, &(int){0}, sizeof(int));
+    int size = 0;
+    return ioctl(fd, FIONREAD, &size) < 0 ? -errno : size;
+}
+
+/* What leaves the pipe is what the socket has taken. */
+static int send_outbox(int socket, const struct outbox *outbox, size_t size)
+{
+    ssize_t sent = splice(outbox->out, NULL, socket, NULL, size, SPLICE_F_NONBLOCK);
+    return sent < 0 ? -errno : (size_t)sent == size ? 0 : -EAGAIN;
+}
+
+/* The peer sends nothing while it waits for a reply, so a message there is the one it is for. */
+int message_rewind(int socket, const struct outbox *outbox)
+{
+    char stale[MESSAGE_SIZE_MAX];
+    int owed = unread_in(outbox->out);
+
+    if (setsockopt(socket, SOL_SOCKET, SO_PEEK_OFF, &(int){0}, sizeof(int)) < 0 ||
+        fcntl(socket, F_SETFL, O_NONBLOCK) < 0)
+        return -errno;
+    if (owed <= 0)
+        return owed;
+    if (unread_in(socket) == 0)
+        return send_outbox(socket, outbox, (size_t)owed);
+    return read(outbox->out, stale, sizeof(stale)) == owed ? 0 : -EBADMSG;
 }
 
 int message_peek(int socket, struct message *message)
@@ -114,47 +144,37 @@ int message_peek(int socket, struct message *message)
     return receive(socket, MSG_PEEK, message);
 }
 
-struct sending {
-    struct loop_op op;
-    struct coro *waiter; /* until it is done */
-    int result;
-};
-
-static void note_sent(struct loop_op *op, int result, unsigned flags)
+static YIELDS int take_out(int socket, const struct message *message)
 {
-    struct sending *sending = container_of(op, struct sending, op);
-    sending->result = result;
-    coro_wake(sending->waiter);
-    sending->waiter = NULL;
-}
-
-/* One system call submits both, and no signal can come between them. */
-int message_finish(int socket, const struct message *message, const struct message *reply)
-{
-    char taken[sizeof(message->header) + sizeof(message->payload)], sent[sizeof(taken)];
+    char taken[MESSAGE_SIZE_MAX];
     size_t size = sizeof(message->header) + message->header.size;
-    struct sending sending = {{note_sent}, reply ? coro_self() : NULL};
-
-    if (reply) {
-        memcpy(sent, &reply->header, sizeof(reply->header));
-        memcpy(sent + sizeof(reply->header), &reply->payload, reply->header.size);
-        struct io_uring_sqe *sqe = loop_sqe();
-        io_uring_prep_send(sqe, socket, sent, sizeof(reply->header) + reply->header.size,
-                           MSG_DONTWAIT | MSG_NOSIGNAL);
-        loop_submit(sqe, &sending.op);
-    }
     struct io_uring_sqe *sqe = loop_sqe();
-    io_uring_prep_recv(sqe, socket, taken, size, MSG_DONTWAIT);
-    ssize_t got = loop_await(sqe, "a vhost-user reply to be sent");
-    while (sending.waiter)
-        coro_park("a vhost-user reply to be sent");
-    if (reply && sending.result != (int)(sizeof(reply->header) + reply->header.size))
-        return sending.result < 0 ? sending.result : -EAGAIN;
 
+    /* Through the loop, so that a flood of messages leaves other shares their turns. */
+    io_uring_prep_recv(sqe, socket, taken, size, MSG_DONTWAIT);
+    ssize_t got = loop_await(sqe, "a vhost-user message to be taken");
     /* A read ends with the piece that carried descriptors. */
     while (got > 0 && (size -= (size_t)got))
         got = recv(socket, taken, size, MSG_DONTWAIT);
     return size ? -EBADMSG : 0;
+}
+
+/*
+ * One io_uring_enter with a send and a recv would not be atomic: once SIGKILL is pending, a page
+ * fault can fail either of them and let the other go through.
+ */
+int message_finish(int socket, const struct outbox *outbox, const struct message *message,
+                   const struct message *reply)
+{
+    if (!reply)
+        return take_out(socket, message);
+
+    struct iovec parts[] = {{(void *)&reply->header, sizeof(reply->header)},
+                            {(void *)&reply->payload, reply->header.size}};
+    ssize_t size = writev(outbox->in, parts, ARRAY_LEN(parts));
+    if (size < 0)
+        return -errno;
+    return take_out(socket, message) ?: send_outbox(socket, outbox, (size_t)size);
 }
 
 int message_send(int socket, const struct message *message)

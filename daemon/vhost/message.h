@@ -4,6 +4,8 @@
 #include "core/util.h"
 #include "proto/vhost_user.h"
 
+#define MESSAGE_SIZE_MAX (sizeof(struct vhost_user_header) + sizeof(union vhost_user_payload))
+
 struct message {
     struct vhost_user_header header;
     union vhost_user_payload payload;
@@ -20,14 +22,24 @@ YIELDS int message_receive(int socket, struct message *message);
 
 /*
  * The same, but it stays in the socket until message_finish. So if the process dies, the next one
- * deals with it. message_rewind comes first, once for each process and socket. A message that has
- * no descriptors may show those of a later one.
+ * deals with it. A message that has no descriptors may show those of a later one.
  */
-void message_rewind(int socket);
 YIELDS int message_peek(int socket, struct message *message);
 
-/* Takes `message` out of the socket and sends `reply`, unless that is NULL: both, or neither. */
-YIELDS int message_finish(int socket, const struct message *message, const struct message *reply);
+/* A pipe that lasts as long as the socket. A reply waits in it while its message is taken out. */
+struct outbox {
+    int out, in;
+};
+
+/* Before a process first peeks: settles a reply that the last process left in the outbox. */
+int message_rewind(int socket, const struct outbox *outbox);
+
+/*
+ * Takes `message` out of the socket and sends `reply`, unless that is NULL. Wherever the process
+ * dies, after the next one's message_rewind both have happened, or neither.
+ */
+YIELDS int message_finish(int socket, const struct outbox *outbox, const struct message *message,
+                          const struct message *reply);
 
 /* Never waits: a peer that leaves messages unread is broken. */
 int message_send(int socket, const struct message *message);

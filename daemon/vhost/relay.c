@@ -25,6 +25,7 @@ struct relay {
         bool enabled;
     } rings[DEVICE_RINGS_MAX];
     struct message message, reply; /* a reply whose size is 0 is none */
+    struct outbox outbox;
     struct error error;
 
     int state_pipe; /* from SET_DEVICE_STATE_FD, until that has been answered */
@@ -354,13 +355,13 @@ static int send_reply(struct relay *relay, int socket, int result)
 
     if (result < 0 || !reply->header.size) {
         if (!(relay->message.header.flags & VHOST_USER_FLAG_NEED_REPLY))
-            return message_finish(socket, &relay->message, NULL);
+            return message_finish(socket, &relay->outbox, &relay->message, NULL);
         reply->header.size = VALUE_SIZE;
         reply->payload.value = result < 0;
     }
     reply->header.request = relay->message.header.request;
     reply->header.flags = VHOST_USER_FLAG_VERSION | VHOST_USER_FLAG_REPLY;
-    return message_finish(socket, &relay->message, reply);
+    return message_finish(socket, &relay->outbox, &relay->message, reply);
 }
 
 /* Returns whether the conversation goes on. */
@@ -411,19 +412,33 @@ static bool set_up_again(struct relay *relay)
     return result == 0;
 }
 
+static YIELDS void converse(struct relay *relay, int socket, bool inherited)
+{
+    int result = set_up_outbox(relay->share->number, &relay->outbox)
+                     ?: message_rewind(socket, &relay->outbox);
+    if (result < 0)
+        log_error("%s: cannot use the vhost-user connection: %s", relay->device->name,
+                  strerror(-result));
+    for (bool going = result == 0 && (!inherited || set_up_again(relay)); going;)
+        going = take_message(relay, socket);
+    close_fd(&relay->outbox.out);
+    close_fd(&relay->outbox.in);
+}
+
 void relay_run(int socket, struct device *device, struct share *share, bool inherited)
 {
-    struct relay relay = {
-        .device = device, .share = share, .tag = share->options->tag, .state_pipe = -1};
+    struct relay relay = {.device = device,
+                          .share = share,
+                          .tag = share->options->tag,
+                          .outbox = {-1, -1},
+                          .state_pipe = -1};
 
     if (library_open(&relay.library, &relay.error) < 0) {
         log_error("%s: %s", device->name, relay.error.text);
         device_unplug(device);
         return;
     }
-    message_rewind(socket);
-    for (bool going = !inherited || set_up_again(&relay); going;)
-        going = take_message(&relay, socket);
+    converse(&relay, socket, inherited);
     device_unplug(device);
     close_fd(&relay.state_pipe);
     unmap_log(&device->log);

@@ -3,7 +3,10 @@
 #include "daemon/supervisor/depot.h"
 #include "daemon/vhost/flight.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Ring positions are not among these: they are in the vault. */
 static const enum vhost_user_request for_device[] = {
@@ -41,7 +44,7 @@ static void note_stop(uint32_t share, unsigned ring)
 void set_up_note(uint32_t share, const struct message *message, unsigned ring)
 {
     uint32_t request = message->header.request, slot = slot_of(request, ring);
-    char bytes[sizeof(message->header) + sizeof(message->payload)];
+    char bytes[MESSAGE_SIZE_MAX];
 
     if (request == VHOST_USER_GET_VRING_BASE)
         note_stop(share, ring);
@@ -71,4 +74,19 @@ bool set_up_next(uint32_t share, unsigned *cursor, struct message *out)
     memcpy(&out->payload, deposit->bytes + head, out->header.size);
     memcpy(out->fds, deposit->head.fds, out->fd_count * sizeof(int));
     return true;
+}
+
+int set_up_outbox(uint32_t share, struct outbox *out)
+{
+    const struct deposit *deposit = depot_take(share, SLOT_OUTBOX);
+    int ends[2];
+
+    if (deposit && deposit->head.fd_count == ARRAY_LEN(ends))
+        memcpy(ends, deposit->head.fds, sizeof(ends));
+    else if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0)
+        depot_put(share, SLOT_OUTBOX, NULL, 0, ends, ARRAY_LEN(ends));
+    else
+        return -errno;
+    *out = (struct outbox){ends[0], ends[1]};
+    return 0;
 }

@@ -11,3 +11,6 @@ void set_up_note(uint32_t share, const struct message *message, unsigned ring);
 
 /* The last process's messages in an order that works, from *cursor, which starts at 0. */
 bool set_up_next(uint32_t share, unsigned *cursor, struct message *out);
+
+/* The connection's outbox: the last process's, or a new one. The caller closes it. */
+int set_up_outbox(uint32_t share, struct outbox *out);

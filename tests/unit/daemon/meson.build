@@ -4,3 +4,5 @@ test('throttle', executable('test_throttle', 'test_throttle.c', dependencies: [s
   link_args: '-Wl,--wrap=loop_now'))
 test('pacer', executable('test_pacer', 'test_pacer.c', files('../../../daemon/vhost/pacer.c'),
   dependencies: [core, cmocka]))
+test('message', executable('test_message', 'test_message.c',
+  files('../../../daemon/vhost/message.c'), dependencies: [core, cmocka]))
