@@ -175,8 +175,6 @@ enum fs_feature {
     FS_LACKS_POSIX_TIMES = 1 << 7,
     /* An open file needs a name that this process has seen; other links do not help. */
     FS_LACKS_HANDLES = 1 << 8,
-    /* A symlink is made as an empty regular file, which is then filled. */
-    FS_LACKS_ATOMIC_SYMLINKS = 1 << 9,
 
     FS_HAS_NO_OTHER_CLIENT = 1 << 12, /* so locks that stay in the guest are enough */
 

@@ -84,7 +84,20 @@ static bool is_our_work(const struct making *making, const struct smb_info *foun
     return is_dir || !found->size || (S_ISLNK(making->type) && found->size == SMB_SYMLINK_SIZE);
 }
 
-/* Leaves it open as `id`. */
+/* Closes `id`. `result` is that of writing the text. */
+static YIELDS int settle_symlink(struct smb_op *op, const char *path, const smb2_file_id id,
+                                 int result, struct smb_info *out)
+{
+    result = smb_leave(op, id, result ?: smb_call_one(op, smb_step_flush(id)));
+    if (result)
+        return smb_delete(op, path) == SMB_LOST ? SMB_LOST : result;
+    return smb_visit(op, path, 0, NULL, out);
+}
+
+/*
+ * Leaves a file or a directory open as `id`. A symlink's text goes in the call that makes it, so
+ * that this process cannot die between the two.
+ */
 static YIELDS int make_object(struct smb_op *op, struct making *making, const char *path,
                               smb2_file_id id, struct smb_info *out)
 {
@@ -93,34 +106,28 @@ static YIELDS int make_object(struct smb_op *op, struct making *making, const ch
         return result ?: -EEXIST;
 
     uint8_t bytes[SMB_INFO_SIZE];
-    bool is_dir = S_ISDIR(making->type);
+    bool is_dir = S_ISDIR(making->type), is_link = S_ISLNK(making->type);
     struct smb_step steps[] = {
         smb_step_open(path, is_dir ? 0 : smb_rights_for(FS_READ | FS_WRITE), id),
-        smb_step_info(compound_file_id, bytes)};
+        is_link ? smb_step_write(compound_file_id, making->symlink, SMB_SYMLINK_SIZE, 0)
+                : smb_step_info(compound_file_id, bytes)};
     steps->create.create_disposition = result ? SMB2_FILE_CREATE : SMB2_FILE_OPEN;
     steps->create.create_options = is_dir ? SMB2_FILE_DIRECTORY_FILE : SMB2_FILE_NON_DIRECTORY_FILE;
     steps->create.file_attributes = is_dir ? SMB_ATTRIBUTE_DIRECTORY : SMB_ATTRIBUTE_NORMAL;
     making->sent = true;
     result = smb_call(op, steps, ARRAY_LEN(steps));
-    if (result && steps->size)
-        return smb_leave(op, id, result);
-    if (!result)
-        smb_info_decode(bytes, out);
-    return steps->status == SMB2_STATUS_DELETE_PENDING ? -EBUSY : result;
-}
-
-/* Closes `id`. */
-static YIELDS int fill_symlink(struct smb_op *op, const struct making *making, const char *path,
-                               const smb2_file_id id, struct smb_info *out)
-{
-    struct smb_step write = smb_step_write(id, making->symlink, SMB_SYMLINK_SIZE, 0);
-    int result = smb_call(op, &write, 1);
-    if (!result)
-        result = write.size == SMB_SYMLINK_SIZE ? smb_call_one(op, smb_step_flush(id)) : -ENOSPC;
-    result = smb_leave(op, id, result);
+    if (result && (result == SMB_LOST || !steps->size))
+        return steps->status == SMB2_STATUS_DELETE_PENDING ? -EBUSY : result;
+    if (is_link)
+        return settle_symlink(op, path, id,
+                              result
+                                  ?: steps[1].size == SMB_SYMLINK_SIZE ? 0
+                                                                       : -ENOSPC,
+                              out);
     if (result)
-        return smb_delete(op, path) == SMB_LOST ? SMB_LOST : result;
-    return smb_visit(op, path, 0, NULL, out);
+        return smb_leave(op, id, result);
+    smb_info_decode(bytes, out);
+    return 0;
 }
 
 static YIELDS int keep_open(struct smb_op *op, struct making *making, struct smb_node *node,
@@ -145,9 +152,7 @@ static YIELDS int try_making(struct smb_op *op, struct making *making, struct fs
     struct smb_sight seen = {.type = making->type, .target_size = making->target_size};
     int result = smb_reach_name(op, making->dir, making->name, &path)
                      ?: make_object(op, making, path.text, id, &seen.info);
-    if (!result && S_ISLNK(making->type))
-        result = fill_symlink(op, making, path.text, id, &seen.info);
-    else if (!result && !making->file)
+    if (!result && !making->file && !S_ISLNK(making->type))
         result = smb_leave(op, id, 0);
     if (result)
         return result;

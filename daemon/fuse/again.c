@@ -41,18 +41,6 @@ static YIELDS bool looks_new(struct request *request, const struct fs_new *made,
     return !S_ISREG(made->mode) || !found->attr.size;
 }
 
-static YIELDS int finish_symlink(struct request *request, const struct fs_new *made,
-                                 struct fs_entry *out)
-{
-    struct session *session = request->session;
-    const struct fs_handle *dir = &request->node->handle;
-    const char *name = request->message.name;
-
-    FS(session, forget, &out->handle);
-    return FS(session, unlink, &request->cred, dir, name)
-               ?: FS(session, make, &request->cred, dir, name, made, out);
-}
-
 int find_made(struct request *request, const struct fs_new *made, struct fs_entry *out)
 {
     struct session *session = request->session;
@@ -62,9 +50,6 @@ int find_made(struct request *request, const struct fs_new *made, struct fs_entr
         return -EEXIST;
     if (request->progress->stage == STAGE_DONE)
         return 0;
-    if (S_ISLNK(made->mode) && (session->fs->features & FS_LACKS_ATOMIC_SYMLINKS) &&
-        looks_new(request, &(struct fs_new){.mode = S_IFREG}, out))
-        return finish_symlink(request, made, out);
     if (!looks_new(request, made, out)) {
         FS(session, forget, &out->handle);
         return -EEXIST;

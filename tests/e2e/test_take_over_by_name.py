@@ -174,14 +174,16 @@ def test_an_open_file_is_found_after_a_move_that_was_in_flight(lab):
         assert fs.write(file, b"x") == 1 and fs.write(inside, b"x") == 1
 
 
-def test_an_smb_symlink_that_was_half_made_is_finished(lab):
+def test_a_crash_leaves_an_smb_symlink_whole_and_other_files_alone(lab):
     share = lab.faulty_smb_share()
     for command in "MAKE", "WRITE":
         made = crash_after(share, command, lambda n=command: share.fs.start.symlink(ROOT, n, "to"))
         assert share.fs.readlink(made.result().node) == "to"
-    (share.directory / "theirs").write_text("data")
-    refused = crash_after(share, "CREATE", lambda: share.fs.start.symlink(ROOT, "theirs", "to"))
-    assert refused.error() == errno.EEXIST and (share.directory / "theirs").read_text() == "data"
+    for name, text in ("full", "data"), ("empty", ""):
+        theirs = share.directory / name
+        theirs.write_text(text)
+        refused = crash_after(share, "CREATE", lambda n=name: share.fs.start.symlink(ROOT, n, "to"))
+        assert refused.error() == errno.EEXIST and theirs.read_text() == text
 
 
 @pytest.mark.parametrize("way", ["unlink", "rename"])

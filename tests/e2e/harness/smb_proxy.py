@@ -20,6 +20,7 @@ COMMANDS = f"{COMMANDS} WRITE LOCK IOCTL CANCEL ECHO LIST NOTIFY QUERY SET".spli
 SET_CLASSES = {4: "SET_TIMES", 10: "RENAME", 11: "LINK", 13: "DELETE", 20: "TRUNCATE"}
 CHANGES_TO_NAMES = ("MAKE", "RENAME", "LINK", "DELETE")
 HEADER, PENDING, FILE_CREATE, WRITE_THROUGH = 64, 0x103, 2, 1
+JUST_OPENED = b"\xff" * 16  # as a file id, later in the same frame
 BEFORE, AFTER = "before", "after"  # the server runs the command
 
 
@@ -188,7 +189,7 @@ class SmbProxy:
         if request.name == "CREATE" and body[24] & 2 and not reply.body[56] & 0x10:
             start, size = struct.unpack_from("<HH", body, 44)
             path = body[start - HEADER :][:size].decode("utf-16-le").replace("\\", "/")
-            connection.files[reply.body[64:80]] = self._open(path)
+            connection.files[reply.body[64:80]] = connection.files[JUST_OPENED] = self._open(path)
         elif request.name == "FLUSH":
             flushed = connection.files.get(body[8:24])
         elif request.name == "WRITE" and (inode := connection.files.get(body[16:32])):
