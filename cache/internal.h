@@ -34,7 +34,10 @@ struct source_clock {
     bool is_read; /* else that is 0 */
 };
 
-/* Files that lost writes in the replay, for a guest that has them open from the last process. */
+/*
+ * Files that lost writes in the replay, for a guest that has them open from the last process. The
+ * drafts' list cannot serve: it is of one log, and a write-through share closes that at once.
+ */
 struct replay_losses {
     uint64_t *fileids;
     size_t count;
@@ -237,8 +240,6 @@ YIELDS int cache_drain(struct cache *cache, const struct object *object);
 /* Around a change that does not go through the log. On failure there is nothing to end. */
 YIELDS int direct_begin(struct cache *cache, struct object *object, bool after_all);
 void direct_end(struct cache *cache, struct object *object);
-/* Has the next sync or close of each of its open files fail. */
-void cached_report_loss(struct object *object, int code);
 
 /* --- names.c --- */
 

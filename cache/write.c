@@ -229,12 +229,6 @@ ssize_t cache_write(struct fs *fs, struct fs_file *file, struct fs_buf *buf, uin
     return result < 0 ? result : (ssize_t)buf->size;
 }
 
-void cached_report_loss(struct object *object, int code)
-{
-    object->losses++;
-    object->loss = code;
-}
-
 static int or_loss(struct fs_file *file, int result)
 {
     bool lost = file->losses_seen != file->object->losses;

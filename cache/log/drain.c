@@ -235,7 +235,8 @@ void log_report_loss(struct log *log, struct object *object, int code)
     if (log->replaying && !object->losses)
         log_note_replay_loss(log, object->base.fileid);
     drafts_add_loss(log->drafts, object->base.fileid);
-    cached_report_loss(object, code);
+    object->losses++;
+    object->loss = code;
     cached_discard(log->cache, object);
 }
 
