@@ -34,6 +34,12 @@ def die(text: str) -> NoReturn:
     sys.exit(1)
 
 
+def quietly(*command: Word) -> None:
+    """Shows what the command said only if it fails."""
+    if (done := subprocess.run(command, capture_output=True, check=False)).returncode:
+        die(done.stderr.decode(errors="replace"))
+
+
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not (value := kind(text)) > 0:
