@@ -113,8 +113,8 @@ static void print_import(const json_t *report)
 {
     double clients = number_of(report, "clients");
     printf("%.0f operations in %.0f calls from %.0f client%s, out of %.0f packets\n",
-           number_of(report, "operations"), number_of(report, "calls"), clients,
-           clients == 1 ? "" : "s", number_of(report, "packets"));
+           number_of(report, "total"), number_of(report, "calls"), clients, clients == 1 ? "" : "s",
+           number_of(report, "packets"));
 }
 
 int run_import(const struct trace_arguments *arguments)
@@ -143,8 +143,8 @@ int run_import(const struct trace_arguments *arguments)
 
     json_t *report = json_pack(
         "{si so so so so}", "schema", 1, "packets", json_count(capture.counts.packets), "calls",
-        json_count(capture.counts.calls), "operations", json_count(capture.counts.operations),
-        "clients", json_count(capture.client_count));
+        json_count(capture.counts.calls), "total", json_count(capture.counts.operations), "clients",
+        json_count(capture.client_count));
     return trace_print(arguments, report, print_import,
                        report_losses(arguments->subject, &capture, report));
 }

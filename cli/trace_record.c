@@ -23,7 +23,7 @@ static void end_recording(int number)
 
 static void print_counts(const json_t *reply)
 {
-    printf("%.0f operations recorded, %.0f dropped\n", number_of(reply, "operations"),
+    printf("%.0f operations recorded, %.0f dropped\n", number_of(reply, "total"),
            number_of(reply, "dropped"));
 }
 

@@ -89,7 +89,7 @@ static void print_summary(const json_t *report)
     printf("\n%10s %11s %11s  client\n", "operations", "read", "written");
     for (size_t i = 0; i < json_array_size(clients); i++) {
         const json_t *client = json_array_get(clients, i);
-        printf("%10.0f %11s %11s  %s %s\n", number_of(client, "operations"),
+        printf("%10.0f %11s %11s  %s %s\n", number_of(client, "total"),
                size_text(number_of(client, "read_bytes")).text,
                size_text(number_of(client, "write_bytes")).text, text_of(client, "address"),
                text_of(client, "host_name"));

@@ -163,7 +163,7 @@ static json_t *describe_clients(const struct summary *summary)
         if (client->operations)
             json_array_append_new(
                 clients, json_pack("{sO? sO? so so so}", "address", client->address, "host_name",
-                                   client->host_name, "operations", json_count(client->operations),
+                                   client->host_name, "total", json_count(client->operations),
                                    "read_bytes", json_count(client->bytes[READS]), "write_bytes",
                                    json_count(client->bytes[WRITES])));
     }

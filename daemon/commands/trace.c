@@ -121,8 +121,7 @@ static int record(struct command *command, struct share *share)
         shutdown(command->socket, SHUT_RDWR); /* a reply would land in the middle of a block */
         return error_set(&command->error, result, "cannot send the trace: %s", strerror(-result));
     }
-    json_object_set_new(command->reply, "operations",
-                        json_integer((json_int_t)recorder->operations));
+    json_object_set_new(command->reply, "total", json_integer((json_int_t)recorder->operations));
     json_object_set_new(command->reply, "dropped", json_integer((json_int_t)recorder->dropped));
     json_object_set_new(command->reply, "share_stopped", json_boolean(must_end(&recording)));
     return 0;

@@ -52,7 +52,7 @@ def built(module_lab):
         user = {"user": USER, "group": USER + 1}
         run("sh", "-c", f"cd {mount.path}/project && {BUILD_SCRIPT}", **user)
     assert recording.report["dropped"] == 0
-    assert recording.report["operations"] == sum(mix(folder / "plain").values())
+    assert recording.report["total"] == sum(mix(folder / "plain").values())
     (folder / "key").write_bytes(b"sixteen or more bytes")
     pvnfs("trace", "anonymize", folder / "plain", "-o", folder / "hidden", "--key", folder / "key")
     return folder
