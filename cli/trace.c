@@ -43,7 +43,7 @@ static const char usage[] =
     "  --pipeline N        as fast as dependencies allow, with 1 to 1024 operations in flight\n"
     "  --socket-path SOCK  replay through a share that no guest is using\n"
     "  --client NAME       replay only the client with this address or host name\n"
-    "  --credentials FILE  for an SMB source\n"
+    "  --credentials FILE  with --sign and --seal: for an SMB SOURCE, as in 'pvnfsd --help'\n"
     "  --keep              leave the scratch folder\n"
     "  --partial           use a damaged trace up to the damage\n" CONTROL_USAGE JSON_USAGE;
 
@@ -142,7 +142,7 @@ static const struct verb {
     {"summary", run_summary, "FILE", "--cache-size --partial "},
     {"clients", run_clients, "PCAP", ""},
     {"replay", run_replay, "FILE",
-     "--speed --pipeline --socket-path --client --credentials --keep --partial "},
+     "--speed --pipeline --socket-path --client --credentials --sign --seal --keep --partial "},
 };
 
 static bool takes(const struct verb *verb, const char *option)
@@ -179,7 +179,7 @@ static const char *set_option(struct trace_arguments *out, const char *option, c
     *(!strcmp(option, "--output")        ? &out->output
       : !strcmp(option, "--key")         ? &out->key
       : !strcmp(option, "--client")      ? &out->client
-      : !strcmp(option, "--credentials") ? &out->credentials
+      : !strcmp(option, "--credentials") ? &out->stack.credentials
                                          : &out->socket_path) = value;
     return *value ? NULL : "a name";
 }
@@ -194,6 +194,8 @@ static int parse_option(const struct verb *verb, char ***next, struct trace_argu
                     !strcmp(word, "-o") ? "--output" : word);
     bool *flag = !strcmp(option, "--keep")      ? &out->keep
                  : !strcmp(option, "--partial") ? &out->partial
+                 : !strcmp(option, "--sign")    ? &out->stack.smb.sign
+                 : !strcmp(option, "--seal")    ? &out->stack.smb.seal
                                                 : NULL;
 
     if (!takes(verb, option) || (flag && equals))
@@ -234,7 +236,10 @@ static int parse(const struct verb *verb, char **words, struct trace_arguments *
         return error_set(error, -EINVAL, "give either a SOURCE or --socket-path");
     if (out->speed > 0 && out->pipeline)
         return error_set(error, -EINVAL, "give either --speed or --pipeline");
-    return out->source ? source_parse(out->source, &source, error) : 0;
+    if (out->socket_path && (out->stack.credentials || out->stack.smb.sign || out->stack.smb.seal))
+        return error_set(error, -EINVAL,
+                         "--credentials, --sign and --seal need a SOURCE; a daemon takes its own");
+    return out->source ? stack_parse_source(out->source, &out->stack, &source, error) : 0;
 }
 
 static int run(struct control_arguments *common)

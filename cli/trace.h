@@ -1,6 +1,7 @@
 /* The verbs of `pvnfs trace`. Each returns the exit status. */
 #pragma once
 
+#include "stack/stack.h"
 #include "trace/file.h"
 #include "trace/summary.h"
 
@@ -8,8 +9,9 @@
 
 struct trace_arguments {
     const char *subject; /* the share or the file */
-    const char *source, *socket_path, *output, *control, *key, *client, *credentials;
-    uint64_t duration; /* 0: until a signal */
+    const char *source, *socket_path, *output, *control, *key, *client;
+    struct stack_options stack; /* how to log in to the source */
+    uint64_t duration;          /* 0: until a signal */
     uint64_t pipeline;
     double speed;
     struct summary_options summary;

@@ -112,7 +112,7 @@ int run_replay(const struct trace_arguments *arguments)
 {
     struct replaying it = {.options = {.source = arguments->source,
                                        .socket_path = arguments->socket_path,
-                                       .credentials = arguments->credentials,
+                                       .stack = &arguments->stack,
                                        .speed = arguments->speed > 0 ? arguments->speed : 1,
                                        .pipeline = (unsigned)arguments->pipeline,
                                        .keep = arguments->keep,

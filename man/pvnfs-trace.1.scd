@@ -73,8 +73,8 @@ contents.
 *--client* _NAME_
 	Replay only the client with this address or host name.
 
-*--credentials* _FILE_
-	For an SMB source; see *pvnfsd*(1).
+*--credentials* _FILE_, *--sign*, *--seal*
+	For an SMB _SOURCE_, as in *pvnfsd*(1). *--sign* and *--seal* refuse NFS.
 
 *--keep*
 	Leave the scratch folder.

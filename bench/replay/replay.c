@@ -123,10 +123,10 @@ static void run_steps(struct replay *replay)
 static int open_target(struct replay *replay, struct error *error)
 {
     const struct replay_options *options = replay->options;
-    struct stack_options stack = {.nas_timeout = REPLAY_PATIENCE,
-                                  .credentials = options->credentials};
+    struct stack_options stack = *options->stack;
     struct source source;
 
+    stack.nas_timeout = REPLAY_PATIENCE;
     if (options->socket_path)
         return socket_fs_open(options->socket_path, lanes_of(options), &replay->health, &replay->fs,
                               error);

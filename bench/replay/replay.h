@@ -9,12 +9,14 @@
 #define REPLAY_LANES 256 /* operations in flight, unless `pipeline` says otherwise */
 #define REPLAY_PIPELINE_MAX 1024
 
+struct stack_options;
+
 struct replay_options {
-    const char *source, *socket_path; /* one of them */
-    const char *credentials;
-    double speed;      /* a multiple of the trace's */
-    unsigned pipeline; /* if not 0, times are ignored */
-    bool keep;         /* the scratch folder */
+    const char *source, *socket_path;  /* one of them */
+    const struct stack_options *stack; /* how to log in to `source` */
+    double speed;                      /* a multiple of the trace's */
+    unsigned pipeline;                 /* if not 0, times are ignored */
+    bool keep;                         /* the scratch folder */
     const volatile sig_atomic_t *interrupted;
 };
 

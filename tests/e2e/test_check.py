@@ -133,6 +133,7 @@ def commands_that_log_in(source, home) -> list[list]:
         [PVNFS, "clone", "flatten", source],
         [PVNFS, "clone", "delete", source, "--yes"],
         [PVNFS, "takeover", source, "--yes"],
+        [PVNFS, "trace", "replay", home / "trace", source],
     ]
 
 
@@ -143,7 +144,6 @@ def test_a_malformed_source_is_wrong_usage(lab):
     for command in (
         *commands_that_log_in(source, home),
         [PVNFS, "run", source, "--", "true"],
-        [PVNFS, "trace", "replay", home / "trace", source],
         [PVNFS, "clone", "delete", source, "--origin", home],
         [PVNFS, "bench", "compare", "--out", lab.directory(), "--source", source, *smallest],
         [PVNFS, "share", "add", "a", source, "--socket-path", home / "a.sock", *control],

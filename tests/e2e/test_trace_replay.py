@@ -112,6 +112,12 @@ def test_a_build_replays_on_smb(built, lab):
     assert_replays_alike(built / "hidden", source.url, *source.server.login, "--pipeline", "8")
 
 
+def test_a_sealed_replay_refuses_a_server_that_cannot_encrypt(built, lab):
+    server = lab.smb_server("--global", "server max protocol = SMB2_10")
+    replay = "trace", "replay", built / "hidden", server.url(), *server.login
+    assert "does not offer SMB 3" in pvnfs(*replay, "--seal", status=1).stderr
+
+
 @pytest.mark.guest
 @pytest.mark.long
 def test_a_build_in_a_guest(lab, tmp_path):
