@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define REST_OF_MESSAGE_TIME (5 * SECOND)
+#define SPLICE_TRIES 100
 
 _Static_assert(MESSAGE_SIZE_MAX <= PIPE_BUF, "a reply must enter the outbox whole");
 
@@ -116,11 +117,19 @@ static int unread_in(int fd)
     return ioctl(fd, FIONREAD, &size) < 0 ? -errno : size;
 }
 
-/* What leaves the pipe is what the socket has taken. */
+/*
+ * What leaves the pipe is what the socket has taken. Before Linux 6.5, EAGAIN may only mean that a
+ * wait for the peer's lock was interrupted.
+ */
 static int send_outbox(int socket, const struct outbox *outbox, size_t size)
 {
-    ssize_t sent = splice(outbox->out, NULL, socket, NULL, size, SPLICE_F_NONBLOCK);
-    return sent < 0 ? -errno : (size_t)sent == size ? 0 : -EAGAIN;
+    for (unsigned tries = 1;; tries++) {
+        ssize_t sent = splice(outbox->out, NULL, socket, NULL, size, SPLICE_F_NONBLOCK);
+        if (sent >= 0)
+            return (size_t)sent == size ? 0 : -EAGAIN;
+        if ((errno != EAGAIN && errno != EINTR) || tries == SPLICE_TRIES)
+            return -errno;
+    }
 }
 
 /* The peer sends nothing while it waits for a reply, so a message there is the one it is for. */

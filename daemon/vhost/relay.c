@@ -387,7 +387,11 @@ static bool take_message(struct relay *relay, int socket)
     if (result < 0)
         log_warn("%s: dropped the connection at vhost-user message %u: %s", name,
                  relay->message.header.request, relay->error.text);
-    if (send_reply(relay, socket, result) < 0 || result < 0)
+    int sent = send_reply(relay, socket, result);
+    if (result == 0 && sent < 0 && sent != -EPIPE)
+        log_warn("%s: dropped the connection: cannot answer vhost-user message %u: %s", name,
+                 relay->message.header.request, strerror(-sent));
+    if (sent < 0 || result < 0)
         return false;
     if (relay->state_pipe >= 0)
         move_state(relay);

@@ -301,4 +301,5 @@ def test_vmm_that_reads_no_replies_is_dropped(server):
         channel.settimeout(PATIENCE)
         while True:
             channel.sendall(message(GET_FEATURES) * 100)
+    assert "cannot answer vhost-user message" in server.log()
     assert_unharmed(server, descriptors)

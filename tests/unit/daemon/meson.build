@@ -5,4 +5,5 @@ test('throttle', executable('test_throttle', 'test_throttle.c', dependencies: [s
 test('pacer', executable('test_pacer', 'test_pacer.c', files('../../../daemon/vhost/pacer.c'),
   dependencies: [core, cmocka]))
 test('message', executable('test_message', 'test_message.c',
-  files('../../../daemon/vhost/message.c'), dependencies: [core, cmocka]))
+  files('../../../daemon/vhost/message.c'), dependencies: [core, cmocka],
+  link_args: '-Wl,--wrap=splice'))

@@ -3,6 +3,7 @@
 #include "daemon/vhost/message.h"
 #include "tests/unit/unit.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -23,6 +24,19 @@ static const int answer_size = sizeof(answer.header) + sizeof(uint64_t);
 
 static int qemu, device;
 static struct outbox outbox;
+
+ssize_t flaky_splice(int in, off_t *from, int out, off_t *to, size_t size,
+                     unsigned flags) __asm__("__wrap_splice");
+ssize_t real_splice(int in, off_t *from, int out, off_t *to, size_t size,
+                    unsigned flags) __asm__("__real_splice");
+
+/* As an older kernel's may, each process's first fails for no lasting reason. */
+ssize_t flaky_splice(int in, off_t *from, int out, off_t *to, size_t size, unsigned flags)
+{
+    static unsigned calls;
+    errno = EAGAIN;
+    return calls++ ? real_splice(in, from, out, to, size, flags) : -1;
+}
 
 static int unread_in(int fd)
 {
