@@ -118,12 +118,10 @@ static YIELDS int make_object(struct smb_op *op, struct making *making, const ch
     result = smb_call(op, steps, ARRAY_LEN(steps));
     if (result && (result == SMB_LOST || !steps->size))
         return steps->status == SMB2_STATUS_DELETE_PENDING ? -EBUSY : result;
+    if (is_link && !result && steps[1].size != SMB_SYMLINK_SIZE)
+        result = -ENOSPC;
     if (is_link)
-        return settle_symlink(op, path, id,
-                              result
-                                  ?: steps[1].size == SMB_SYMLINK_SIZE ? 0
-                                                                       : -ENOSPC,
-                              out);
+        return settle_symlink(op, path, id, result, out);
     if (result)
         return smb_leave(op, id, result);
     smb_info_decode(bytes, out);

@@ -153,6 +153,7 @@ def test_dialects_and_protection(lab, setting, options, protocol, protection):
     assert share.fs.write(file, data) == len(data)
     share.proxy.cut()
     assert share.fs.read(file, len(data) + 1) == data == (share.directory / "a").read_bytes()
+    assert share.fs.readlink(share.fs.symlink(ROOT, "link", "a").node) == "a"
     assert (SECRET in share.proxy.seen) == (protection != "encrypted")
 
 
