@@ -43,7 +43,8 @@ static const char usage[] =
     "  --pipeline N        as fast as dependencies allow, with 1 to 1024 operations in flight\n"
     "  --socket-path SOCK  replay through a share that no guest is using\n"
     "  --client NAME       replay only the client with this address or host name\n"
-    "  --credentials FILE  with --sign and --seal: for an SMB SOURCE, as in 'pvnfsd --help'\n"
+    "  --credentials FILE  for an SMB SOURCE, as in 'pvnfsd --help'\n"
+    "  --sign, --seal      insist on SMB's signing, or on its encryption\n"
     "  --keep              leave the scratch folder\n"
     "  --partial           use a damaged trace up to the damage\n" CONTROL_USAGE JSON_USAGE;
 
