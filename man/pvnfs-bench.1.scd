@@ -51,7 +51,7 @@ others take the place of a guest, so no guest may be using the socket.
 
 *--workload* _NAME_
 	*db* (random, 67% reads; the default), *randread*, *seqread*, *seqwrite*,
-	*fsync* (random writes, each followed by one; it needs *--depth 1*),
+	*fsync* (random writes, each followed by one; it needs *--depth 1* and one worker),
 	*fileserver*, *webserver*, or the path of an IOMeter configuration,
 	_FILE_.icf, which also sets the defaults of *--workers* and *--depth*.
 

@@ -35,6 +35,7 @@ Changes what a running daemon serves. Its configuration file stays as it is.
 	Copies _vmlinuz_ and _initrd.img_, of up to 1 GiB each, from the share's top
 	or its _boot_ to _DIR_, for a guest whose root is the share. Symlinks stay
 	inside the share. No guest may be using it. The copies have mode 0600.
+	_DIR_ is made if its parent exists.
 
 # OPTIONS
 

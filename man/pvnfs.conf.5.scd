@@ -18,7 +18,7 @@ order of name. *pvnfsd --check-config* reads them and lists the shares, and
 *[daemon]*
 	The daemon's options. A share's key here is the default for every share;
 	*source*, *socket-path*, *directory* and *snapshot* cannot stand here.
-	Options on the command line win.
+	The command line takes only the daemon's options, and they win.
 
 *[share* _NAME_*]*
 	One share, which needs *source*, and *socket-path* or *directory*. _NAME_ is

@@ -185,7 +185,7 @@ line describes one share; several need a configuration file.
 
 *--sandbox* *full*|*strict*|*none*
 	*full*, the default, drops capabilities and restricts system calls, io_uring
-	and files. *strict* also kills the daemon on a forbidden system call.
+	and files. *strict* also kills the serving process on a forbidden system call.
 
 *--log-level* *error*|*warn*|*info*|*debug*
 	The default is *info*.
