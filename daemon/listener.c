@@ -148,7 +148,8 @@ bool listener_take_over(struct listener *listener, const char *path, uint32_t sh
         return false;
     memcpy(&record, deposit->bytes, MIN(sizeof(record) - 1, deposit->head.size));
     *listener = (struct listener){deposit->head.fds[0], path, record.device, record.inode};
-    if (path && !strcmp(record.path, path))
+    /* SO_PEERCRED gives clients the process that last called listen. */
+    if (path && !strcmp(record.path, path) && listen(listener->fd, BACKLOG) == 0)
         return true;
     close_fd(&listener->fd);
     depot_drop(share, SLOT_LISTENER, SLOT_LISTENER);

@@ -227,6 +227,15 @@ def test_memory_script_finds_no_descriptor_for_each_file():
     assert reports["idle"]["resident_bytes"] > 0
 
 
+@pytest.mark.parametrize("way", ["crash", "restart"])
+def test_a_daemon_is_measured_after_another_process_has_taken_over(lab, way):
+    daemon = lab.daemon(lab.source("local"))
+    getattr(daemon, way)()
+    lab.virtiofs(daemon).close()
+    idle = pvnfs("bench", "idle", "--socket-path", daemon.socket, "--seconds", "0.01", "--json")
+    assert json.loads(idle.stdout)["resident_bytes"] > 0
+
+
 def test_overhead_script():
     command = [TOP / "bench/overhead", "--build", BUILD, "--only", "3", "--rounds", "2", "--json"]
     for seconds in "0.05", "1", "10":  # a starved run may have no read among its timed requests
