@@ -429,9 +429,11 @@ int options_set_key(struct options *options, enum option_scope scope, const char
 {
     const char *name = option_of_key(key);
     const struct option_kind *kind = find_kind(name, strlen(name));
-    if (!kind || (kind->traits & NOT_IN_FILE))
+    if (!kind)
         return error_set(error, -EINVAL,
                          "unknown key '%.100s'; the keys are the options in 'pvnfsd --help'", key);
+    if (kind->traits & NOT_IN_FILE)
+        return error_set(error, -EINVAL, "--%s is only for the command line", key);
     if (scope == SCOPE_SHARE && !is_for_share(kind))
         return error_set(error, -EINVAL, "%s belongs under [daemon]", key);
     if (scope == SCOPE_DAEMON && (kind->traits & NO_DEFAULT))

@@ -76,6 +76,7 @@ def test_config_as_people_save_it(tmp_path):
 def test_config_errors_name_the_file_and_line(tmp_path):
     for old, new, line, complaint in [
         ("readonly", "read-only", 8, "unknown key 'read-only'"),
+        ("readonly = yes", "fd = 3", 8, "--fd is only for the command line"),
         ("readonly = yes", "readonly = maybe", 8, "give yes or no"),
         ("readonly = yes", "readonly", 8, "expected KEY = VALUE"),
         ("readonly = yes", "shared-dir = /x", 8, "already given at"),
