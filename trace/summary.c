@@ -9,6 +9,7 @@
 #define SAMPLE_STEP 16
 #define SIZE_CLASSES 25 /* powers of two up to TRACE_IO_MAX */
 #define RECENT_ENDS 65536
+#define RECENT_TURNS 64 /* of one stream; with more, random I/O would often land on an old end */
 
 enum {
     READS,
@@ -33,7 +34,12 @@ struct summary {
     struct transfers transfers[2];
     ARRAY_OF(struct client) clients;
     struct map files;
-    uint64_t ends[RECENT_ENDS]; /* keys of the places where recent transfers ended */
+
+    /* A stream is one client's reads, or writes, of one file. Both tables are by hash. */
+    uint64_t turns[RECENT_ENDS]; /* how many transfers each stream has made */
+    struct end {
+        uint64_t key, turn;
+    } ends[RECENT_ENDS];
 
     uint64_t sample; /* one block in this many is tracked */
     struct lru lru;
@@ -70,24 +76,31 @@ static void use_blocks(struct summary *summary, const struct trace_event *event,
     }
 }
 
+static bool goes_on(struct summary *summary, const struct trace_event *event, uint64_t bytes,
+                    int kind)
+{
+    uint64_t parts[] = {event->client, event->object, kind};
+    uint64_t stream = hash_stable(parts, sizeof(parts), 0);
+    uint64_t start = hash_stable(&stream, sizeof(stream), event->offset);
+    uint64_t end = hash_stable(&stream, sizeof(stream), event->offset + bytes);
+    uint64_t turn = summary->turns[stream % RECENT_ENDS]++;
+    struct end *last = &summary->ends[start % RECENT_ENDS];
+
+    bool follows = last->key == start && turn - last->turn <= RECENT_TURNS;
+    if (follows)
+        last->key = 0;
+    summary->ends[end % RECENT_ENDS] = (struct end){end, turn};
+    return follows || !event->offset;
+}
+
 static void note_transfer(struct summary *summary, const struct trace_event *event, int kind)
 {
     struct transfers *transfers = &summary->transfers[kind];
-    uint64_t bytes = trace_bytes_moved(event), stream[] = {event->client, event->object, kind};
+    uint64_t bytes = trace_bytes_moved(event);
     if (!bytes)
         return;
 
-    uint64_t place = hash_stable(stream, sizeof(stream), 0);
-    uint64_t start = hash_stable(&place, sizeof(place), event->offset);
-    uint64_t end = hash_stable(&place, sizeof(place), event->offset + bytes);
-    if (summary->ends[start % RECENT_ENDS] == start) {
-        summary->ends[start % RECENT_ENDS] = 0;
-        transfers->sequential++;
-    } else {
-        transfers->sequential += !event->offset;
-    }
-    summary->ends[end % RECENT_ENDS] = end;
-
+    transfers->sequential += goes_on(summary, event, bytes, kind);
     transfers->count++;
     transfers->bytes += bytes;
     transfers->by_size[bytes <= 512 ? 9 : 64 - __builtin_clzll(bytes - 1)]++;

@@ -1,5 +1,6 @@
 """`pvnfs trace clients` and `summary`, on made-up NFSv3 traffic whose answers are known."""
 
+import random
 import struct
 import sys
 from dataclasses import replace
@@ -151,6 +152,17 @@ def test_hosts_and_what_their_caches_would_save(capture_of):
 
     text = pvnfs("trace", "clients", capture).stdout
     assert "removed 180 of 510 reads" in text and "one\\x1b[2J" in text and "\x1b" not in text
+
+
+def test_random_reads_are_not_sequential_but_interleaved_scans_are(capture_of, tmp_path):
+    def share_of(blocks):
+        trace("import", capture_of((Wire(), transfers(reads(blocks)))), "-o", tmp_path / "trace")
+        share = trace("summary", tmp_path / "trace")["reads"]["sequential_share"]
+        (tmp_path / "trace").unlink()
+        return share
+
+    assert share_of(random.Random(1).choices(range(2000), k=4000)) < 0.05
+    assert share_of([scan * 100 + at for at in range(50) for scan in range(64)]) > 0.97
 
 
 @pytest.mark.sanitize
