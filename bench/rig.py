@@ -147,11 +147,15 @@ def virtual_disk(own_thread: bool, rig: Rig, load: list[str]) -> Report:
         image.unlink()
 
 
-def virtiofsd_daemon(rig: Rig, directory: Path, *options: str) -> list[Word]:
+def virtiofsd() -> str:
     built = subprocess.run([TOP / "scripts/get-virtiofsd"], stdout=subprocess.PIPE, check=False)
     if built.returncode != 0:
         die("cannot build virtiofsd")
-    daemon: list[Word] = [built.stdout.decode().strip(), "--socket-path", rig.socket]
+    return built.stdout.decode().strip()
+
+
+def virtiofsd_daemon(rig: Rig, directory: Path, *options: str) -> list[Word]:
+    daemon: list[Word] = [virtiofsd(), "--socket-path", rig.socket]
     daemon += ["--shared-dir", directory, "--sandbox=none", "--seccomp=none"]
     return [*daemon, "--cache=never", *options]
 
@@ -186,8 +190,13 @@ def run_under_server() -> NoReturn:
         sys.exit(0 if server.wait() == 0 else 1)
 
 
-def enter(parser: argparse.ArgumentParser) -> tuple[Rig, argparse.Namespace]:
-    """Parses the command line, and returns once the server runs."""
+def enter(
+    parser: argparse.ArgumentParser, virtiofsd_part: str | None = None
+) -> tuple[Rig, argparse.Namespace]:
+    """Parses the command line, and returns once the server runs.
+
+    If the run includes `virtiofsd_part`, it builds that first: the server's network has no way out.
+    """
     parser.add_argument("--build", type=Path, default=TOP / "build", help="where the programs are")
     parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -196,5 +205,7 @@ def enter(parser: argparse.ArgumentParser) -> tuple[Rig, argparse.Namespace]:
     if os.geteuid() != 0:
         die("the private NFS server needs root; run this under sudo")
     if not options.scratch:
+        if virtiofsd_part and virtiofsd_part in (options.only or [virtiofsd_part]):
+            virtiofsd()
         run_under_server()
     return Rig(options.build.resolve(), options.scratch), options
