@@ -175,6 +175,8 @@ enum fs_feature {
     FS_LACKS_POSIX_TIMES = 1 << 7,
     /* An open file needs a name that this process has seen; other links do not help. */
     FS_LACKS_HANDLES = 1 << 8,
+    /* A name that one client removes cannot be used again while another has it open. */
+    FS_REMOVED_NAMES_LINGER = 1 << 9,
 
     FS_HAS_NO_OTHER_CLIENT = 1 << 12, /* so locks that stay in the guest are enough */
 

@@ -83,10 +83,15 @@ static YIELDS int lease_get(struct view_file *file, struct lease **out)
     return result;
 }
 
-/* One that failed is not used again. */
+/*
+ * One that failed is not used again. Nor is one kept idle where that would keep the writer, which
+ * may be another client, from using the file's name again.
+ */
 static YIELDS void lease_done(struct view_file *file, struct lease *lease, int64_t result)
 {
-    if (lease && is_missing(result) && file->lease == lease) {
+    bool in_the_way = lease && lease->users == 2 && !file->node->full &&
+                      (lease->plain.fs->features & FS_REMOVED_NAMES_LINGER);
+    if (lease && (is_missing(result) || in_the_way) && file->lease == lease) {
         file->lease = NULL;
         lease->users--;
     }

@@ -153,10 +153,11 @@ int smb_open(const struct smb_address *address, const struct smb_options *smb_op
              const struct backend_options *options, struct fs **out, struct error *error)
 {
     struct smb *smb = must_calloc(1, sizeof(*smb));
-    smb->fs = (struct fs){.ops = &ops,
-                          .features = FS_HAS_LOCKS | FS_DEFERS_WRITES | FS_LACKS_MODES |
-                                      FS_LACKS_SPECIAL_FILES | FS_LACKS_POSIX_NAMES |
-                                      FS_LACKS_POSIX_TIMES | FS_LACKS_HANDLES};
+    smb->fs =
+        (struct fs){.ops = &ops,
+                    .features = FS_HAS_LOCKS | FS_DEFERS_WRITES | FS_LACKS_MODES |
+                                FS_LACKS_SPECIAL_FILES | FS_LACKS_POSIX_NAMES |
+                                FS_LACKS_POSIX_TIMES | FS_LACKS_HANDLES | FS_REMOVED_NAMES_LINGER};
     smb->health = options->health;
     smb->timeout = options->timeout;
     smb->readonly = options->readonly;

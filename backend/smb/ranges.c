@@ -16,7 +16,7 @@
 #define COPY_HEAD_SIZE 32
 #define COPY_CHUNK_SIZE 24
 
-/* On a handle that is ready. */
+/* On a handle that is ready. After an ioctl, Samba shows the new time only once it is closed. */
 static YIELDS int change_bytes(struct smb_op *op, struct smb_opening *opening,
                                struct smb_step *step)
 {
@@ -24,6 +24,7 @@ static YIELDS int change_bytes(struct smb_op *op, struct smb_opening *opening,
     int result = smb_call(op, step, 1);
     if (!result) {
         smb_note_write(opening);
+        opening->time_is_ours |= step->command == SMB2_IOCTL;
         result = smb_flush_handle(op, opening);
     }
     smb_opening_done(opening);

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import stat
+import time
 from fcntl import F_RDLCK, F_UNLCK, F_WRLCK, LOCK_EX, LOCK_NB, lockf
 
 import pytest
@@ -13,6 +14,7 @@ from harness.programs import pvnfs, run, wait_until
 pytestmark = pytest.mark.sanitize
 
 OWNER = 7
+PUNCH_HOLE = 3  # with KEEP_SIZE
 
 
 @pytest.fixture
@@ -94,11 +96,12 @@ def test_inode_numbers_outlast_renames_and_restarts(lab, share):
     assert second_client(lab, share).lookup(ROOT, "b").attr.ino == number
 
 
+def mtime(attr):
+    return attr.mtime, attr.mtime_ns
+
+
 @pytest.mark.parametrize("synced", [False, True])
 def test_times_do_not_shift_after_close(share, synced):
-    def mtime(attr):
-        return attr.mtime, attr.mtime_ns
-
     fs = share.fs
     file = fs.create(ROOT, "a")
     times = [mtime(fs.getattr(file.node))]
@@ -112,6 +115,23 @@ def test_times_do_not_shift_after_close(share, synced):
     assert mtime(fs.lookup(ROOT, "a").attr) == times[2] != times[1] != times[0]
 
 
+@pytest.mark.parametrize("change", ["punch", "copy"])
+def test_a_change_on_the_server_gets_its_time_at_once(share, change):
+    fs = share.fs
+    (share.directory / "other").write_bytes(b"x" * 8192)
+    file = fs.create(ROOT, "a")
+    before = mtime(fs.setattr(file.node, size=8192))
+    time.sleep(0.05)  # longer than a tick of the server's clock
+    if change == "punch":
+        fs.fallocate(file, 0, 4096, PUNCH_HOLE)
+    else:
+        fs.copy_file_range(fs.open_path("other"), 0, file, 0, 4096)
+    after = mtime(fs.getattr(file.node))
+    fs.close_file(file)
+    share.proxy.crash()
+    assert mtime(fs.lookup(ROOT, "a").attr) == after > before
+
+
 def test_a_directory_moves_with_open_locked_files_below_it(lab, share):
     fs, rival = share.fs, second_client(lab, share)
     file = fs.create(fs.mkdir(fs.mkdir(ROOT, "a").node, "b").node, "f")
@@ -122,6 +142,17 @@ def test_a_directory_moves_with_open_locked_files_below_it(lab, share):
     fs.write(file, b"after", 7)
     fs.fsync(file)
     assert (share.directory / "z/b/f").read_bytes() == b"before after"
+
+
+def test_unlink_waits_a_while_for_another_client_to_close_the_file(lab, share):
+    other = second_client(lab, share)
+    (share.directory / "a").touch()
+    other.open_path("a")
+    start = time.monotonic()
+    share.fs.unlink(ROOT, "a")
+    assert time.monotonic() - start >= 1
+    other.close()
+    wait_until(lambda: not os.listdir(share.directory), "the name to go")
 
 
 def test_locks_reach_programs_on_the_server(share):
