@@ -6,6 +6,7 @@
 #include "snapshot/clone.h"
 #include "snapshot/mirror.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #define FLAT_NAME "flat" /* the plain copy, until it is moved into place */
@@ -419,6 +420,10 @@ static YIELDS int copy_flat(struct site *site, const struct snapshot_options *op
     folder_close(&flat);
     if (result < 0 && settings_of(clone)->phase != CLONE_FLAT && !store->claim.lost)
         remove_tree(store->backend, home, FLAT_NAME);
+    if (result == 0 && mirror.altered)
+        log_warn("%" PRIu64 " of the clone's files and directories now have another mode or owner, "
+                 "since this source cannot keep theirs",
+                 mirror.altered);
     return explain(job, result, "cannot copy the clone");
 }
 

@@ -13,17 +13,6 @@ struct copied {
     struct held held;
 };
 
-bool same_time(struct timespec one, struct timespec another)
-{
-    return one.tv_sec == another.tv_sec && one.tv_nsec == another.tv_nsec;
-}
-
-uint32_t true_mode(struct fs *views, const struct held *held)
-{
-    const struct node *node = views ? node_of(views, &held->entry.handle) : NULL;
-    return held->entry.attr.mode | (node ? node->facts.withheld : 0);
-}
-
 static YIELDS int open_held(struct plain *out, const struct held *held, unsigned access)
 {
     return plain_open(out, held->fs, &held->entry.handle, access);
@@ -61,94 +50,6 @@ int contents_differ(const struct held *one, const struct held *another)
             also < 0 ? (int)also : got != also || memcmp(bytes, bytes + FS_IO_MAX, (size_t)got);
     }
     return result;
-}
-
-static YIELDS int read_facts(struct facts *facts, const struct held *held)
-{
-    facts->attr = held->entry.attr;
-    return facts_read(facts, held->fs, &held->entry.handle);
-}
-
-static bool has_xattr(const struct facts *facts, const struct xattr *wanted)
-{
-    struct xattr found;
-    return xattrs_find(&facts->xattrs, wanted->name, &found) && found.size == wanted->size &&
-           !memcmp(found.value, wanted->value, found.size);
-}
-
-int details_differ(const struct held *one, const struct held *another)
-{
-    FACTS(a);
-    FACTS(b);
-    struct xattr xattr;
-    int result = read_facts(&a, one) ?: read_facts(&b, another);
-    if (result < 0 || a.xattrs.size != b.xattrs.size || a.target.size != b.target.size)
-        return result ?: 1;
-    for (size_t at = 0; xattrs_next(&a.xattrs, &at, &xattr);) {
-        if (!has_xattr(&b, &xattr))
-            return 1;
-    }
-    return a.target.size && memcmp(a.target.bytes, b.target.bytes, a.target.size);
-}
-
-static YIELDS int mirror_xattrs(const struct held *from, const struct held *to)
-{
-    FACTS(wanted);
-    FACTS(present);
-    struct xattr xattr, other;
-    const struct fs_handle *handle = &to->entry.handle;
-    int result = read_facts(&wanted, from) ?: read_facts(&present, to);
-    for (size_t at = 0; result == 0 && xattrs_next(&present.xattrs, &at, &xattr);) {
-        /* Some, such as an SELinux label, every object must have. */
-        if (!xattrs_find(&wanted.xattrs, xattr.name, &other))
-            result = CALL(to->fs, removexattr, &keeper, handle, xattr.name);
-        result = result == -EACCES && !strncmp(xattr.name, "security.", 9) ? 0 : result;
-    }
-    for (size_t at = 0; result == 0 && xattrs_next(&wanted.xattrs, &at, &xattr);) {
-        if (!has_xattr(&present, &xattr))
-            result =
-                CALL(to->fs, setxattr, &keeper, handle, xattr.name, xattr.value, xattr.size, 0);
-    }
-    return result;
-}
-
-static YIELDS int mirror_rights(struct fs *views, const struct held *from, struct held *to)
-{
-    struct node *node = views ? node_of(views, &from->entry.handle) : NULL;
-    FACTS(rights);
-    rights.attr = from->entry.attr;
-    int result = node ? node_rights(views_of(views), node, &rights)
-                      : rights_read(&rights, from->fs, &from->entry.handle);
-    return result ?: rights_write(&rights, to);
-}
-
-/* A new owner clears set-ID bits and capabilities, so that goes first. An ACL may bar us: last. */
-int mirror_attrs(struct mirror *mirror, const struct held *from, struct held *to)
-{
-    const struct fs_attr *wanted = &from->entry.attr;
-    const struct fs_handle *handle = &to->entry.handle;
-    struct fs_attr *has = &to->entry.attr;
-    struct fs_change change = {FS_SET_UID | FS_SET_GID,
-                               wanted->mode & ALLPERMS,
-                               wanted->uid,
-                               wanted->gid,
-                               .atime = wanted->atime,
-                               wanted->mtime};
-
-    int result = CALL(to->fs, getattr, &keeper, handle, NULL, has);
-    if (result == 0 && (has->uid != wanted->uid || has->gid != wanted->gid)) {
-        result = CALL(to->fs, setattr, &keeper, handle, NULL, &change, has);
-        /* Where all callers are one user, that user owns whatever is made. */
-        result = result == -EPERM ? CALL(to->fs, getattr, &keeper, handle, NULL, has) : result;
-    }
-    if (result == 0 && ((from->fs->features | to->fs->features) & FS_HAS_XATTRS)) {
-        result = mirror_xattrs(from, to);
-        result = result ?: CALL(to->fs, getattr, &keeper, handle, NULL, has);
-    }
-    change.set = FS_SET_ATIME | FS_SET_MTIME;
-    if (result == 0 && !same_time(has->mtime, wanted->mtime))
-        result = CALL(to->fs, setattr, &keeper, handle, NULL, &change, has);
-    return result ?: mirror ? mirror_rights(mirror->views, from, to) : set_mode(to, wanted->mode);
 }
 
 /* Into a part of the copy that is a hole. */
@@ -294,6 +195,46 @@ static YIELDS int make_copy(struct mirror *mirror, struct step *step)
     return result ?: mirror->restores && S_ISDIR(attr->mode) ? shut_others_out(&b->held) : 0;
 }
 
+static int refuse(struct mirror *mirror, const struct step *step, int result, const char *why)
+{
+    return error_set(&mirror->walk.job->error, result, "%.300s: %s", step->path, why);
+}
+
+/* Says so if a name could not be made because a clone can hold more than plain files there can. */
+static int explain_unfit(struct mirror *mirror, const struct step *step, int result)
+{
+    uint32_t mode = step->a.held.entry.attr.mode;
+    unsigned lacks = step->b.fs->features & ~step->a.fs->features;
+
+    if (mirror->restores || step->b.held.fs)
+        return result;
+    if (result == -EPERM && (lacks & FS_LACKS_SPECIAL_FILES) && !S_ISREG(mode) && !S_ISDIR(mode))
+        return refuse(mirror, step, result, "the source cannot hold a pipe, socket or device");
+    if (result == -EEXIST && (lacks & FS_LACKS_POSIX_NAMES))
+        return refuse(mirror, step, result,
+                      "the source cannot hold names that differ only in case");
+    if (result == -EINVAL && (lacks & FS_LACKS_POSIX_NAMES))
+        return refuse(mirror, step, result, "the source cannot hold this name");
+    return result;
+}
+
+static YIELDS int finish_copy(struct mirror *mirror, struct step *step)
+{
+    const struct fs_attr *wanted = &step->a.held.entry.attr, *has = &step->b.held.entry.attr;
+    int result = mirror_attrs(mirror, &step->a.held, &step->b.held);
+    if (result < 0)
+        return result;
+
+    bool other_mode = has->mode != wanted->mode && !S_ISLNK(wanted->mode);
+    bool other_owner = has->uid != wanted->uid || has->gid != wanted->gid;
+    if ((other_mode && mirror->needs_modes) || (other_owner && mirror->needs_owners))
+        return refuse(mirror, step, -EOPNOTSUPP,
+                      "a plain file on this source cannot have its mode or owner; an instant "
+                      "snapshot keeps them");
+    mirror->altered += other_mode || other_owner;
+    return 0;
+}
+
 /* Returns 1 if it gave the file this name, or 0 if the source has no such link. */
 static YIELDS int link_to(const struct fs_handle *file, struct step *step)
 {
@@ -345,8 +286,7 @@ static YIELDS int link_to_earlier(struct mirror *mirror, struct step *step)
 
 static YIELDS int replace_with_copy(struct mirror *mirror, struct step *step)
 {
-    int result =
-        clear_name(step) ?: make_copy(mirror, step) ?: mirror_attrs(mirror, &step->a.held, &step->b.held);
+    int result = clear_name(step) ?: make_copy(mirror, step) ?: finish_copy(mirror, step);
     mirror->bytes += step->b.held.entry.attr.used;
     if (result == 0)
         remember_links(mirror, step);
@@ -402,8 +342,12 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     bool lives = trace.live, touched = trace.first;
     bool in_place = lives && step->b.held.fs &&
                     key_in_view(views, node, &step->b.held.entry.attr) == node->facts.key;
-    if (in_place && !touched && !refuses(views, node->too_new))
+    if (in_place && !touched && !refuses(views, node->too_new)) {
+        /* An object without data is not kept when it loses a name, so only this leads to it. */
+        if (!S_ISREG(node->facts.attr.mode) || !node->facts.attr.size)
+            remember_links(mirror, step);
         return 1;
+    }
 
     result = node_check(views, node, &why);
     if (result == -EIO && claim_check(&views->history->store->claim, true) == 0) {
@@ -452,9 +396,8 @@ static YIELDS int is_lost_dir(struct mirror *mirror, struct step *step)
     return 1;
 }
 
-static YIELDS int enter(struct walk *walk, struct step *step)
+static YIELDS int make_alike(struct mirror *mirror, struct step *step)
 {
-    struct mirror *mirror = container_of(walk, struct mirror, walk);
     if (!step->a.held.fs)
         return clear_name(step);
     if (side_is(&step->a, S_IFDIR)) {
@@ -469,9 +412,15 @@ static YIELDS int enter(struct walk *walk, struct step *step)
     return result ? MIN(result, 0) : replace_with_copy(mirror, step);
 }
 
+static YIELDS int enter(struct walk *walk, struct step *step)
+{
+    struct mirror *mirror = container_of(walk, struct mirror, walk);
+    return explain_unfit(mirror, step, make_alike(mirror, step));
+}
+
 static YIELDS int leave(struct walk *walk, struct step *step)
 {
-    return mirror_attrs(container_of(walk, struct mirror, walk), &step->a.held, &step->b.held);
+    return finish_copy(container_of(walk, struct mirror, walk), step);
 }
 
 static void free_copied(struct hash_link *link)

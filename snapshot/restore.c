@@ -1,5 +1,6 @@
 /* What copies whole trees: rollback, and full snapshots. */
 #include "core/log.h"
+#include "snapshot/clone.h"
 #include "snapshot/live.h"
 #include "snapshot/mirror.h"
 
@@ -118,6 +119,8 @@ static YIELDS int copy_tree(struct live *live, const struct held *from, struct s
     FOLDER(partial);
     mirror.views = from->fs == live->views ? live->views : NULL;
     mirror.walk.forgiving = !mirror.views;
+    mirror.needs_modes = live->clone;
+    mirror.needs_owners = live->clone && !(clone_settings(live->clone) & SETTING_ONE_IDENTITY);
 
     int result = remove_partial(live) ?: folder_open(full, &live->store.home, "full", true);
     result = result ?: folder_open(&partial, full, PARTIAL_NAME, true);

@@ -215,3 +215,58 @@ def test_a_clone_that_was_removed_by_hand(lab):
     pvnfs("clone", "delete", clone.url, "--origin", origin.url, "--yes")
     Target(origin).snapshot("delete", "base", "--yes")
     assert os.listdir(origin.directory) == ["f"]
+
+
+def clone_on_smb(lab):
+    origin = origin_with_snapshot(lab.source("nfs4.2"))
+    clone = part_of(lab.source("smb"), "clone", False)
+    Target(origin).run("clone", "create", "base", clone.url, *clone.login)
+    return clone
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("mkfifo pipe", "pipe: the source cannot hold a pipe"),
+        ("echo 1 >name; echo 2 >NAME", "differ only in case"),
+        ("mkdir dir DIR", "differ only in case"),
+        ("echo 1 >name; ln f NAME", "differ only in case"),
+        ("echo 1 >NAME; ln f name", "differ only in case"),
+        ("touch 'back\\slash'", "cannot hold this name"),
+    ],
+)
+def test_flatten_refuses_what_smb_cannot_hold(lab, script, cause):
+    clone = clone_on_smb(lab)
+    mount = lab.mount(clone)
+    shell(script, mount.path)
+    before = describe_tree(mount.path)
+    mount.stop()
+    assert cause in pvnfs("clone", "flatten", clone.url, *clone.login, status=1).stderr
+    assert describe_tree(lab.mount(clone).path) == before
+
+
+@pytest.mark.parametrize("change", ["chmod 600 f", "chown 7 f"])
+def test_no_copy_on_smb_drops_a_mode_or_owner_quietly(lab, change):
+    clone = clone_on_smb(lab)
+    mount = lab.mount(clone)
+    shell("chmod 755 . f", mount.path)
+    Target(mount).snapshot("create", "alike", "--full")
+    Target(mount).snapshot("delete", "alike", "--yes")
+    shell(change, mount.path)
+    assert "f: a plain file on this source cannot" in Target(mount).refusal("create", "s", "--full")
+    assert Target(mount).report("list")["snapshots"] == []
+    mount.stop()
+    assert "1 of the clone's files" in pvnfs("clone", "flatten", clone.url, *clone.login).stderr
+
+
+def test_an_smb_origin_replaces_a_file_that_its_clone_has_open(lab):
+    top = lab.source("smb")
+    origin, clone = part_of(top, "origin"), part_of(top, "clone", False)
+    original = lab.mount(origin, "--cache", "never")
+    shell("mkdir dir; echo old >dir/f", original.path)
+    Target(original).snapshot("create", "base")
+    Target(original).clone("base", clone)
+    with (lab.mount(clone, "--cache", "never").path / "dir/f").open("rb", buffering=0) as held:
+        assert held.read(2) == b"ol"
+        shell("rm dir/f; echo new >dir/f; rm -r dir", original.path)
+        assert held.read() == b"d\n"

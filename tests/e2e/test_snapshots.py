@@ -386,6 +386,19 @@ def test_rollback_keeps_a_moved_file_that_it_cannot_restore(lab, kind):
     assert (source.directory / "data/f").read_text() == "new"
 
 
+@pytest.mark.parametrize("make", ["echo data >a/f", "touch a/f", "ln -s target a/f", "mkfifo a/f"])
+@pytest.mark.parametrize("place", ["early", "z"])
+def test_rollback_keeps_a_hard_link_in_a_directory_that_has_moved(lab, make, place):
+    source = lab.source("local")
+    mount = lab.mount(source)
+    run("sh", "-ec", f"mkdir a early m z; {make}; ln -P a/f m/g", cwd=mount.path)
+    Target(mount).snapshot("create", "s")
+    (mount.path / "m").rename(mount.path / place / "m")
+    mount.stop()
+    Target(source).snapshot("rollback", "s", "--yes")
+    assert (source.directory / "a/f").lstat().st_ino == (source.directory / "m/g").lstat().st_ino
+
+
 def test_an_interrupted_rollback_keeps_its_snapshot(lab):
     source = lab.source("local")
     (source.directory / "f").write_text("old")

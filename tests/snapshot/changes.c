@@ -211,7 +211,7 @@ static YIELDS int set_attribute(struct share *share)
         return 0;
     struct inode inode = item->inode;
     struct fs_change change = {FS_SET_MTIME, .mtime = {(time_t)(1000000000 + pick(1000)), 100}};
-    bool has_modes = !(share->fs->features & FS_LACKS_MODES) && !geteuid();
+    bool has_modes = !(share->plain_features & FS_LACKS_MODES) && !geteuid();
     unsigned kind = (unsigned)pick(6);
     if (kind < 3 && S_ISREG(inode.mode)) {
         change =
@@ -256,7 +256,7 @@ static YIELDS int make(struct share *share)
     char path[ITEM_PATH_MAX];
     any_path(share, path);
     uint32_t type =
-        types[pick(ARRAY_LEN(types) - !!(share->fs->features & FS_LACKS_SPECIAL_FILES))];
+        types[pick(ARRAY_LEN(types) - !!(share->plain_features & FS_LACKS_SPECIAL_FILES))];
     if (tree_find(&share->tree, path) || share->tree.count >= ITEMS_MAX)
         return 0;
     tell("make %s: %#o", path, type);

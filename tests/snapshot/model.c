@@ -100,7 +100,9 @@ static YIELDS struct fs *backend_of(const char *source, bool make)
 
 static YIELDS int open_share(struct share *share)
 {
-    int result = snapshot_open(backend_of(share->source, false), &writing, &share->fs, &job.error);
+    struct fs *backend = backend_of(share->source, false);
+    share->plain_features = backend->features;
+    int result = snapshot_open(backend, &writing, &share->fs, &job.error);
     share->fs = result == 0 ? share->fs : NULL;
     share->has_orphans = share->fs && !(share->fs->features & FS_KEEPS_UNLINKED);
     if (share->has_orphans)
@@ -121,6 +123,21 @@ static void tempt_fate(unsigned one_in, unsigned steps)
 {
     fate.steps_left = pick(one_in) ? -1 : (int64_t)pick(1 + pick(steps));
     fate.fills = !pick(4);
+}
+
+/* A crash would leave a removed open file its hidden name, which a rollback then shows as a link. */
+static YIELDS void tempt_fate_of(struct share *share, unsigned one_in, unsigned steps)
+{
+    bool named = false;
+    tempt_fate(one_in, steps);
+    for (unsigned i = 0; i < share->tree.count; i++)
+        named |= share->tree.items[i].inode.number == share->kept_number;
+    if (fate.steps_left >= 0 && share->has_orphans && !named) {
+        int64_t steps_left = fate.steps_left;
+        fate.steps_left = -1;
+        plain_close(&share->kept_open);
+        fate.steps_left = steps_left;
+    }
 }
 
 /* Returns whether it struck. After a crash the share is closed. */
@@ -205,7 +222,7 @@ static struct tree before;
 
 static YIELDS void change(struct share *share)
 {
-    tempt_fate(120, 8);
+    tempt_fate_of(share, 120, 8);
     if (fate.steps_left >= 0)
         tree_copy(&before, &share->tree);
     if (meet_fate(share, change_files(share)))
@@ -232,7 +249,7 @@ static YIELDS void make_snapshot(struct share *share)
     if (pick(2))
         MUST(write_and_keep_open(share));
     tell("snapshot %s%s", picture->name, full ? " in full" : "");
-    tempt_fate(4, full ? 200 : 30);
+    tempt_fate_of(share, 4, full ? 200 : 30);
     bool struck = meet_fate(share, snapshot_create(share->fs, picture->name, full, new_job()));
     revive(share);
     if (struck && !exists(share, picture->name)) {
@@ -264,7 +281,7 @@ static YIELDS void delete_snapshot(struct share *share, unsigned which)
             FAIL("deleting a snapshot that has a clone was not refused");
         return;
     }
-    tempt_fate(3, 40);
+    tempt_fate_of(share, 3, 40);
     bool struck = meet_fate(share, snapshot_delete(share->fs, picture->name, new_job()));
     revive(share);
     if (!exists(share, picture->name))
@@ -584,6 +601,8 @@ static int run(void *unused)
 {
     shares->source = new_source();
     struct fs *first = backend_of(shares->source, true);
+    if (first->features & FS_LACKS_POSIX_TIMES)
+        tree_time_step = 100;
     CALL(first, destroy);
     MUST(open_share(shares));
     while (operations < wanted) {

@@ -23,7 +23,8 @@ struct share {
     struct tree tree;
     struct picture *pictures[PICTURES_MAX];
     unsigned picture_count;
-    struct picture *base; /* of a clone */
+    struct picture *base;    /* of a clone */
+    unsigned plain_features; /* of the source, which limit what a clone's plain copies can hold */
     bool has_orphans;
     struct plain kept_open;
     uint64_t kept_number; /* its inode in `tree`, where it may have no name any more */

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+long tree_time_step = 1;
+
 struct bytes *bytes_resized(const struct bytes *old, size_t size)
 {
     struct bytes *bytes = must_realloc(NULL, sizeof(*bytes) + size);
@@ -182,7 +184,8 @@ static const char *item_difference(const struct tree *wanted, const struct tree 
         return "has other data";
     /* nfs-ganesha ignores a request to set a symlink's times, so a copy of one has its own. */
     if (likeness >= ALIKE_WITH_TIMES && !S_ISLNK(a->mode) &&
-        memcmp(&a->mtime, &b->mtime, sizeof(a->mtime)))
+        (a->mtime.tv_sec != b->mtime.tv_sec ||
+         a->mtime.tv_nsec / tree_time_step != b->mtime.tv_nsec / tree_time_step))
         return "has another mtime";
     return NULL;
 }

@@ -71,3 +71,5 @@ const char *tree_difference(const struct tree *wanted, const struct tree *got,
                             enum likeness likeness);
 /* Whether each byte of `got` is from one of two trees that differ in data alone. */
 bool tree_is_between(const struct tree *before, const struct tree *after, const struct tree *got);
+
+extern long tree_time_step; /* in ns: what is finer, a plain copy on the source cannot keep */
