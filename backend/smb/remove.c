@@ -81,20 +81,17 @@ int smb_delete(struct smb_op *op, const char *path)
  * While another client has it open, a deleted name can neither be found nor used again. A reader of
  * a snapshot lets go within moments, so the caller should not see that.
  */
-static YIELDS int delete_and_wait(struct smb_op *op, const char *path)
+static YIELDS void await_gone(struct smb_op *op, const char *path)
 {
-    int result = smb_delete(op, path);
-    for (uint64_t end = now_ns() + LINGER_PATIENCE; !result && now_ns() < end;) {
+    for (uint64_t end = now_ns() + LINGER_PATIENCE; now_ns() < end;) {
         smb2_file_id id;
         struct smb_step steps[] = {smb_step_open(path, 0, id), smb_step_close(compound_file_id)};
         steps->create.create_options = SMB2_FILE_OPEN_REPARSE_POINT;
-        if (smb_call(op, steps, ARRAY_LEN(steps)) == SMB_LOST)
-            return SMB_LOST;
-        if (steps->status != SMB2_STATUS_DELETE_PENDING)
-            break;
+        if (smb_call(op, steps, ARRAY_LEN(steps)) == SMB_LOST ||
+            steps->status != SMB2_STATUS_DELETE_PENDING)
+            return;
         coro_sleep(LINGER_PAUSE, "another client to close a removed file");
     }
-    return result;
 }
 
 /* A name that is open would linger on the server, and could not be used again. */
@@ -120,7 +117,7 @@ static YIELDS int try_removal(struct smb_op *op, struct slot *slot, bool want_di
             return want_dir ? -ENOTDIR : -EISDIR;
     }
     *sent = true;
-    return make_way(op, slot) ?: delete_and_wait(op, slot->path.text);
+    return make_way(op, slot) ?: smb_delete(op, slot->path.text);
 }
 
 static YIELDS int remove_entry(struct smb *smb, const struct fs_handle *dir, const char *name,
@@ -135,6 +132,8 @@ static YIELDS int remove_entry(struct smb *smb, const struct fs_handle *dir, con
             note_removal(smb, &slot);
         op.result = finish(&op, result);
     }
+    if (!op.result) /* outside the gate, so that nobody else waits */
+        await_gone(&op, slot.path.text);
     return smb_result(&op);
 }
 
@@ -214,8 +213,8 @@ static YIELDS int send_move(struct smb_op *op, struct move *move)
     move->sent = true;
     int result = to->occupied ? make_way(op, to) : 0;
     /* SMB replaces no directory, so this takes two steps. */
-    if (!result && to->occupied && moves_dir)
-        result = delete_and_wait(op, to->path.text);
+    if (!result && to->occupied && moves_dir && !(result = smb_delete(op, to->path.text)))
+        await_gone(op, to->path.text);
     if (result)
         return result;
     if (moves_dir)

@@ -149,10 +149,13 @@ def test_unlink_waits_a_while_for_another_client_to_close_the_file(lab, share):
     (share.directory / "a").touch()
     other.open_path("a")
     start = time.monotonic()
-    share.fs.unlink(ROOT, "a")
+    unlinking = share.fs.start.unlink(ROOT, "a")
+    wait_until(lambda: share.proxy.calls["DELETE"], "the removal")
+    share.fs.mkdir(ROOT, "meanwhile")
+    unlinking.result()
     assert time.monotonic() - start >= 1
     other.close()
-    wait_until(lambda: not os.listdir(share.directory), "the name to go")
+    wait_until(lambda: os.listdir(share.directory) == ["meanwhile"], "the name to go")
 
 
 def test_locks_reach_programs_on_the_server(share):
