@@ -166,6 +166,7 @@ int listener_inherit(struct listener *listener, int fd, struct error *error)
         getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) < 0 || domain != AF_UNIX)
         return error_set(error, -ENOTSOCK, "--fd %d is not a Unix socket that listens", fd);
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+    listen(fd, BACKLOG); /* as in listener_take_over */
     listener->fd = fd;
     return 0;
 }
