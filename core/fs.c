@@ -75,6 +75,12 @@ void fs_note_log(struct fs *fs, bool is_in_use)
         fs->ops->note_log(fs, is_in_use);
 }
 
+void fs_note_data_dir(struct fs *fs, const struct fs_handle *dir)
+{
+    if (fs->ops->note_data_dir)
+        fs->ops->note_data_dir(fs, dir);
+}
+
 bool fs_cred_equal(const struct fs_cred *a, const struct fs_cred *b)
 {
     return a->uid == b->uid && a->gid == b->gid && a->group_count == b->group_count &&

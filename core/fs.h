@@ -334,6 +334,7 @@ struct fs_ops {
     int (*set_acl)(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                    const void *list, size_t size);
     void (*note_log)(struct fs *fs, bool is_in_use);
+    void (*note_data_dir)(struct fs *fs, const struct fs_handle *dir);
 };
 
 /* The key of an open file. Does not yield. By default a lasting handle is its own key. */
@@ -372,6 +373,12 @@ YIELDS int fs_set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs
 
 /* A layer tells those below whether it may leave a log of writes that they have not seen. */
 YIELDS void fs_note_log(struct fs *fs, bool is_in_use);
+
+/*
+ * For as long as the caller holds `dir`, no file in it is a symlink, whatever its bytes. This
+ * matters to a source that keeps symlinks as files. Does not yield.
+ */
+void fs_note_data_dir(struct fs *fs, const struct fs_handle *dir);
 
 bool fs_handle_equal(const struct fs_handle *a, const struct fs_handle *b);
 uint64_t fs_handle_hash(const struct fs_handle *handle);

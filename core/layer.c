@@ -116,6 +116,11 @@ static void pass_note_log(struct fs *fs, bool is_in_use)
     fs_note_log(layer_next(fs), is_in_use);
 }
 
+static void pass_note_data_dir(struct fs *fs, const struct fs_handle *dir)
+{
+    fs_note_data_dir(layer_next(fs), dir);
+}
+
 static void destroy(struct fs *fs)
 {
     NEXT(fs, destroy);
@@ -146,6 +151,7 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     ops->get_acl = ops->get_acl ?: pass_get_acl;
     ops->set_acl = ops->set_acl ?: passes & LAYER_PASSES_CHANGES ? pass_set_acl : NULL;
     ops->note_log = ops->note_log ?: pass_note_log;
+    ops->note_data_dir = ops->note_data_dir ?: pass_note_data_dir;
     ops->destroy = ops->destroy ?: destroy;
     layer->fs.ops = ops;
     return &layer->fs;

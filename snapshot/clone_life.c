@@ -421,8 +421,8 @@ static YIELDS int copy_flat(struct site *site, const struct snapshot_options *op
     if (result < 0 && settings_of(clone)->phase != CLONE_FLAT && !store->claim.lost)
         remove_tree(store->backend, home, FLAT_NAME);
     if (result == 0 && mirror.altered)
-        log_warn("%" PRIu64 " of the clone's files and directories now have another mode or owner, "
-                 "since this source cannot keep theirs",
+        log_warn("this source does not keep the mode, owner or hard link of %" PRIu64
+                 " of the clone's files and directories",
                  mirror.altered);
     return explain(job, result, "cannot copy the clone");
 }
@@ -514,7 +514,9 @@ static YIELDS int create_site(struct site *site, struct live *live, const char *
     int result = folder_put(&site->store.home, ORIGIN_NAME, line, strlen(line));
     result = result ?: journal_rewrite(&clone->journal) ?: register_clone(clone, live, source);
     if (result == -EBUSY)
-        return error_set(&job->error, result, "the snapshot is being deleted");
+        return error_set(&job->error, result,
+                         "the snapshot is being deleted; if a deletion has failed, cure its cause "
+                         "and restart the origin's share");
     return explain(job, result ?: set_phase(clone, CLONE_READY), "cannot make the clone");
 }
 

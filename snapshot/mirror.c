@@ -200,13 +200,24 @@ static int refuse(struct mirror *mirror, const struct step *step, int result, co
     return error_set(&mirror->walk.job->error, result, "%.300s: %s", step->path, why);
 }
 
-/* Says so if a name could not be made because a clone can hold more than plain files there can. */
+/* The FS_LACKS bits that the copy's file system has, and the original's does not. */
+static unsigned lacks_of(const struct step *step)
+{
+    return step->b.fs->features & ~step->a.fs->features;
+}
+
+/* Says so if a copy failed because a clone can hold more than plain files there can. */
 static int explain_unfit(struct mirror *mirror, const struct step *step, int result)
 {
     uint32_t mode = step->a.held.entry.attr.mode;
-    unsigned lacks = step->b.fs->features & ~step->a.fs->features;
+    unsigned lacks = lacks_of(step);
 
-    if (mirror->restores || step->b.held.fs)
+    if (mirror->restores || mirror->walk.job->error.text[0])
+        return result;
+    if (result == -EOPNOTSUPP && step->b.held.fs &&
+        (step->a.fs->features & ~step->b.fs->features & FS_HAS_XATTRS))
+        return refuse(mirror, step, result, "the source cannot hold its extended attributes");
+    if (step->b.held.fs)
         return result;
     if (result == -EPERM && (lacks & FS_LACKS_SPECIAL_FILES) && !S_ISREG(mode) && !S_ISDIR(mode))
         return refuse(mirror, step, result, "the source cannot hold a pipe, socket or device");
@@ -227,7 +238,7 @@ static YIELDS int finish_copy(struct mirror *mirror, struct step *step)
 
     bool other_mode = has->mode != wanted->mode && !S_ISLNK(wanted->mode);
     bool other_owner = has->uid != wanted->uid || has->gid != wanted->gid;
-    if ((other_mode && mirror->needs_modes) || (other_owner && mirror->needs_owners))
+    if ((other_mode && mirror->exact) || (other_owner && mirror->needs_owners))
         return refuse(mirror, step, -EOPNOTSUPP,
                       "a plain file on this source cannot have its mode or owner; an instant "
                       "snapshot keeps them");
@@ -280,6 +291,11 @@ static YIELDS int link_to_earlier(struct mirror *mirror, struct step *step)
         int result = clear_name(step) ?: link_to(handle, step);
         if (result)
             return result;
+        if (mirror->exact)
+            return refuse(mirror, step, -EOPNOTSUPP,
+                          "the source cannot make this hard link; an instant snapshot keeps it");
+        mirror->altered++;
+        break;
     }
     return 0;
 }
@@ -343,9 +359,8 @@ static YIELDS int restore(struct mirror *mirror, struct step *step)
     bool in_place = lives && step->b.held.fs &&
                     key_in_view(views, node, &step->b.held.entry.attr) == node->facts.key;
     if (in_place && !touched && !refuses(views, node->too_new)) {
-        /* An object without data is not kept when it loses a name, so only this leads to it. */
-        if (!S_ISREG(node->facts.attr.mode) || !node->facts.attr.size)
-            remember_links(mirror, step);
+        /* Not every object is kept when the walk takes another of its names away. */
+        remember_links(mirror, step);
         return 1;
     }
 
@@ -418,9 +433,38 @@ static YIELDS int enter(struct walk *walk, struct step *step)
     return explain_unfit(mirror, step, make_alike(mirror, step));
 }
 
+/* SMB takes some names that it then lists otherwise, and some files that it then takes for links.
+ */
+static YIELDS int check_listing(struct mirror *mirror, const struct step *dir)
+{
+    const struct held *from = &dir->a.held, *to = &dir->b.held;
+    NAMES(wanted);
+    NAMES(listed);
+    HELD(copy);
+    int result = names_read(&wanted, from->fs, &from->entry.handle)
+                     ?: names_read(&listed, to->fs, &to->entry.handle);
+    names_sort(&listed);
+    for (size_t i = 0; i < wanted.count && result == 0; i++) {
+        const struct name *name = &wanted.items[i], *found = names_find(&listed, name->text);
+        if (is_orphan_name(name->text) || (!dir->name && is_store_name(name->text)))
+            continue;
+        bool in_doubt = found && !found->type && S_ISREG(name->type);
+        result = in_doubt ? held_lookup(&copy, to->fs, &to->entry.handle, name->text) : 0;
+        if (result == 0 && (!found || (in_doubt && !S_ISREG(copy.entry.attr.mode))))
+            result = error_set(&mirror->walk.job->error, -EINVAL, "%.200s/%.200s: %s", dir->path,
+                               name->text,
+                               found ? "the source would take this file for a symlink"
+                                     : "the source lists this name as another");
+    }
+    return result;
+}
+
 static YIELDS int leave(struct walk *walk, struct step *step)
 {
-    return finish_copy(container_of(walk, struct mirror, walk), step);
+    struct mirror *mirror = container_of(walk, struct mirror, walk);
+    bool in_doubt = !mirror->restores && (lacks_of(step) & FS_LACKS_POSIX_NAMES);
+    int result = in_doubt ? check_listing(mirror, step) : 0;
+    return result ?: explain_unfit(mirror, step, finish_copy(mirror, step));
 }
 
 static void free_copied(struct hash_link *link)

@@ -11,9 +11,9 @@ struct mirror {
     bool restores;
     /* The copy's file system also holds the originals, under the same handles or as live files. */
     bool same_server;
-    /* A clone has modes and owners that plain files beside it may not be able to have. */
-    bool needs_modes, needs_owners;
-    uint64_t altered; /* copies that lack their original's mode or owner, where that may be */
+    /* A clone has modes, links and owners that plain files beside it may not be able to have. */
+    bool exact, needs_owners;
+    uint64_t altered; /* copies that lack one of those, where they may */
     uint64_t bytes;   /* that the copy takes, unless it restores */
     struct hash_table links;
 };

@@ -57,11 +57,17 @@ void pool_put(struct pool *pool, struct data_file *file)
         destroy(pool, oldest);
 }
 
+static YIELDS int find_folder(struct pool *pool, bool make)
+{
+    int result = folder_open(&pool->folder, pool->parent, pool->name, make);
+    if (result == 0)
+        fs_note_data_dir(pool->folder.held.fs, &pool->folder.held.entry.handle);
+    return result;
+}
+
 static YIELDS int open_folder(struct pool *pool, bool make)
 {
-    if (folder_is_open(&pool->folder))
-        return 0;
-    return folder_open(&pool->folder, pool->parent, pool->name, make);
+    return folder_is_open(&pool->folder) ? 0 : find_folder(pool, make);
 }
 
 static YIELDS int open_file(struct pool *pool, struct data_file *file, bool make)
@@ -80,7 +86,7 @@ static YIELDS int open_file(struct pool *pool, struct data_file *file, bool make
         plain_close(&file->plain);
     /* A reader's folder may since have been removed and made again. */
     if (is_missing(result) && !pool->writable)
-        folder_open(&pool->folder, pool->parent, pool->name, false);
+        find_folder(pool, false);
     return result;
 }
 

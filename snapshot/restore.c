@@ -119,7 +119,7 @@ static YIELDS int copy_tree(struct live *live, const struct held *from, struct s
     FOLDER(partial);
     mirror.views = from->fs == live->views ? live->views : NULL;
     mirror.walk.forgiving = !mirror.views;
-    mirror.needs_modes = live->clone;
+    mirror.exact = live->clone;
     mirror.needs_owners = live->clone && !(clone_settings(live->clone) & SETTING_ONE_IDENTITY);
 
     int result = remove_partial(live) ?: folder_open(full, &live->store.home, "full", true);

@@ -33,6 +33,7 @@ struct smb_node {
     struct smb_opening *opening;
     uint32_t type;        /* S_IFREG, S_IFDIR or S_IFLNK */
     uint32_t target_size; /* of a symlink */
+    bool holds_only_data; /* see fs_note_data_dir */
 };
 
 struct smb_opening {
@@ -188,8 +189,9 @@ YIELDS int smb_reach_name(struct smb_op *op, struct smb_node *dir, const char *n
 int smb_symlink_encode(const char *target, uint8_t out[SMB_SYMLINK_SIZE]);
 /* Returns the target's length, or -EINVAL if the bytes are not a symlink's. */
 int smb_symlink_decode(const uint8_t bytes[SMB_SYMLINK_SIZE], char target[SMB_TARGET_MAX + 1]);
-/* Looks at a path, and reads the file if it has the size of a symlink. */
-YIELDS int smb_look(struct smb_op *op, const char *path, struct smb_sight *out);
+/* Looks at a path in `dir`, and reads the file if it has the size of a symlink. */
+YIELDS int smb_look(struct smb_op *op, const struct smb_node *dir, const char *path,
+                    struct smb_sight *out);
 
 /* --- opening.c --- */
 
@@ -254,6 +256,7 @@ SMB_OP(set_acl);
 
 /* symlink.c */
 SMB_OP(readlink);
+SMB_OP(note_data_dir);
 
 /* names.c */
 SMB_OP(lookup);

@@ -51,6 +51,7 @@ static const struct fs_ops ops = {
     .getattr = smb_fs_getattr,
     .setattr = smb_fs_setattr,
     .readlink = smb_fs_readlink,
+    .note_data_dir = smb_fs_note_data_dir,
     .statfs = smb_fs_statfs,
     .make = smb_fs_make,
     .create = smb_fs_create,

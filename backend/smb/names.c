@@ -19,7 +19,7 @@ static YIELDS int look_up(struct smb_op *op, struct smb_node *dir, const char *n
     struct smb *smb = op->smb;
     struct smb_path path;
     struct smb_sight seen;
-    int result = smb_path_of(smb, dir, name, &path) ?: smb_look(op, path.text, &seen);
+    int result = smb_path_of(smb, dir, name, &path) ?: smb_look(op, dir, path.text, &seen);
     /* The name may be there still, in a directory that another client has moved. */
     if ((result == -ENOENT || result == -ENOTDIR) && &dir->tree != smb->tree.root)
         return smb_reach(op, dir, 0, NULL, &(struct smb_info){0}) ?: result;

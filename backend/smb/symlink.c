@@ -74,14 +74,21 @@ static bool may_be_symlink(struct smb *smb, const struct smb_info *info)
     return !node || !node->opening;
 }
 
-int smb_look(struct smb_op *op, const char *path, struct smb_sight *out)
+void smb_fs_note_data_dir(struct fs *fs, const struct fs_handle *dir)
+{
+    struct smb_node *node = smb_node_of(smb_of(fs), dir);
+    if (node)
+        node->holds_only_data = true;
+}
+
+int smb_look(struct smb_op *op, const struct smb_node *dir, const char *path, struct smb_sight *out)
 {
     int result = smb_visit(op, path, 0, NULL, &out->info);
     if (result)
         return result;
 
     int length = -EINVAL;
-    if (may_be_symlink(op->smb, &out->info)) {
+    if (!dir->holds_only_data && may_be_symlink(op->smb, &out->info)) {
         smb2_file_id id;
         char target[SMB_TARGET_MAX + 1];
         length = smb_visit(op, path, SMB2_FILE_READ_DATA, id, &out->info)

@@ -1,5 +1,6 @@
 """`pvnfs clone`, seen through host mounts and on the server's side."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -15,6 +16,8 @@ CHANGE_TREE = """
     mv a/b moved; echo two >>link; echo new >fresh; rm symlink
     echo X | dd of=moved/big bs=1 seek=70000 conv=notrunc status=none
 """
+NFS3ERR_NOTSUPP = 10004
+AS_SYMLINK = f"XSym\n0001\n{hashlib.md5(b't').hexdigest()}\nt\n"  # with padding, as SMB keeps one
 
 
 def shell(script, where):
@@ -233,6 +236,9 @@ def clone_on_smb(lab):
         ("echo 1 >name; ln f NAME", "differ only in case"),
         ("echo 1 >NAME; ln f name", "differ only in case"),
         ("touch 'back\\slash'", "cannot hold this name"),
+        ("mkdir d; touch d/aux.c", "d/aux.c: the source lists this name as another"),
+        ("touch 'a\uf022b'", "lists this name as another"),
+        (f"printf %-1067s '{AS_SYMLINK}' >x", "would take this file for a symlink"),
     ],
 )
 def test_flatten_refuses_what_smb_cannot_hold(lab, script, cause):
@@ -256,7 +262,30 @@ def test_no_copy_on_smb_drops_a_mode_or_owner_quietly(lab, change):
     assert "f: a plain file on this source cannot" in Target(mount).refusal("create", "s", "--full")
     assert Target(mount).report("list")["snapshots"] == []
     mount.stop()
-    assert "1 of the clone's files" in pvnfs("clone", "flatten", clone.url, *clone.login).stderr
+    assert "of 1 of the clone's files" in pvnfs("clone", "flatten", clone.url, *clone.login).stderr
+
+
+def test_flatten_refuses_to_drop_an_extended_attribute(lab):
+    origin, clone = lab.source("local"), part_of(lab.source("nfs3"), "clone", False)
+    (origin.directory / "f").touch()
+    os.setxattr(origin.directory / "f", "user.a", b"1")
+    Target(origin).snapshot("create", "base")
+    Target(origin).clone("base", clone)
+    refusal = pvnfs("clone", "flatten", clone.url, status=1).stderr
+    assert "f: the source cannot hold its extended attributes" in refusal
+
+
+def test_no_copy_drops_a_hard_link_quietly(lab):
+    origin, proxy = lab.source("local"), lab.proxy(lab.nfs_server())
+    shell("echo data >f; ln f g", origin.directory)
+    clone = proxy.url("3", "/export/clone")
+    Target(origin).snapshot("create", "base")
+    Target(origin).run("clone", "create", "base", clone)
+    proxy.refuse(NFS3ERR_NOTSUPP, "LINK", times=1000)
+    refusal = pvnfs("snapshot", "create", clone, "s", "--full", status=1).stderr
+    assert "g: the source cannot make this hard link" in refusal
+    assert "of 1 of the clone's files" in pvnfs("clone", "flatten", clone).stderr
+    assert (proxy.server.directory / "clone/g").read_text() == "data\n"
 
 
 def test_an_smb_origin_replaces_a_file_that_its_clone_has_open(lab):

@@ -399,6 +399,22 @@ def test_rollback_keeps_a_hard_link_in_a_directory_that_has_moved(lab, make, pla
     assert (source.directory / "a/f").lstat().st_ino == (source.directory / "m/g").lstat().st_ino
 
 
+def test_the_same_on_a_file_system_mounted_inside_the_source(lab):
+    source = lab.source("local")
+    (inner := source.directory / "inner").mkdir()
+    run("mount", "-t", "tmpfs", "none", inner)
+    try:
+        run("sh", "-ec", "mkdir a early m; echo data >a/f; ln a/f m/g", cwd=inner)
+        mount = lab.mount(source)
+        Target(mount).snapshot("create", "s")
+        (mount.path / "inner/m").rename(mount.path / "inner/early/m")
+        mount.stop()
+        Target(source).snapshot("rollback", "s", "--yes")
+        assert (inner / "a/f").samefile(inner / "m/g")
+    finally:
+        run("umount", "--lazy", inner)
+
+
 def test_an_interrupted_rollback_keeps_its_snapshot(lab):
     source = lab.source("local")
     (source.directory / "f").write_text("old")

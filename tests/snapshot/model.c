@@ -102,6 +102,7 @@ static YIELDS int open_share(struct share *share)
 {
     struct fs *backend = backend_of(share->source, false);
     share->plain_features = backend->features;
+    share->deletion_filled = false;
     int result = snapshot_open(backend, &writing, &share->fs, &job.error);
     share->fs = result == 0 ? share->fs : NULL;
     share->has_orphans = share->fs && !(share->fs->features & FS_KEEPS_UNLINKED);
@@ -125,7 +126,8 @@ static void tempt_fate(unsigned one_in, unsigned steps)
     fate.fills = !pick(4);
 }
 
-/* A crash would leave a removed open file its hidden name, which a rollback then shows as a link. */
+/* A crash would leave a removed open file its hidden name, which a rollback then shows as a link.
+ */
 static YIELDS void tempt_fate_of(struct share *share, unsigned one_in, unsigned steps)
 {
     bool named = false;
@@ -283,6 +285,7 @@ static YIELDS void delete_snapshot(struct share *share, unsigned which)
     }
     tempt_fate_of(share, 3, 40);
     bool struck = meet_fate(share, snapshot_delete(share->fs, picture->name, new_job()));
+    share->deletion_filled |= struck && fate.fills;
     revive(share);
     if (!exists(share, picture->name))
         forget_picture(share, which);
@@ -346,6 +349,10 @@ static YIELDS void make_clone(struct share *origin, struct picture *picture, str
 {
     *clone = (struct share){new_source(), .base = picture};
     tell("clone %s as %s", picture->name, clone->source);
+    if (origin->deletion_filled) {
+        close_share(origin);
+        MUST(open_share(origin));
+    }
     for (bool again = true, first = true; again; first = false) {
         struct fs *place = backend_of(clone->source, true), *reader;
         MUST(snapshot_open(backend_of(origin->source, false), &reading, &reader, &job.error));

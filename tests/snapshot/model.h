@@ -25,6 +25,7 @@ struct share {
     unsigned picture_count;
     struct picture *base;    /* of a clone */
     unsigned plain_features; /* of the source, which limit what a clone's plain copies can hold */
+    bool deletion_filled;    /* its source: a snapshot may still be marked as going */
     bool has_orphans;
     struct plain kept_open;
     uint64_t kept_number; /* its inode in `tree`, where it may have no name any more */
