@@ -433,8 +433,7 @@ static YIELDS int enter(struct walk *walk, struct step *step)
     return explain_unfit(mirror, step, make_alike(mirror, step));
 }
 
-/* SMB takes some names that it then lists otherwise, and some files that it then takes for links.
- */
+/* SMB lists some names otherwise than they were made, and takes some files for symlinks. */
 static YIELDS int check_listing(struct mirror *mirror, const struct step *dir)
 {
     const struct held *from = &dir->a.held, *to = &dir->b.held;
