@@ -391,7 +391,7 @@ def test_rollback_keeps_a_moved_file_that_it_cannot_restore(lab, kind):
 def test_rollback_keeps_a_hard_link_in_a_directory_that_has_moved(lab, make, place):
     source = lab.source("local")
     mount = lab.mount(source)
-    run("sh", "-ec", f"mkdir a early m z; {make}; ln -P a/f m/g", cwd=mount.path)
+    shell(f"mkdir a early m z; {make}; ln -P a/f m/g", mount.path)
     Target(mount).snapshot("create", "s")
     (mount.path / "m").rename(mount.path / place / "m")
     mount.stop()
@@ -404,7 +404,7 @@ def test_the_same_on_a_file_system_mounted_inside_the_source(lab):
     (inner := source.directory / "inner").mkdir()
     run("mount", "-t", "tmpfs", "none", inner)
     try:
-        run("sh", "-ec", "mkdir a early m; echo data >a/f; ln a/f m/g", cwd=inner)
+        shell("mkdir a early m; echo data >a/f; ln a/f m/g", inner)
         mount = lab.mount(source)
         Target(mount).snapshot("create", "s")
         (mount.path / "inner/m").rename(mount.path / "inner/early/m")

@@ -126,20 +126,25 @@ static void tempt_fate(unsigned one_in, unsigned steps)
     fate.fills = !pick(4);
 }
 
-/* A crash would leave a removed open file its hidden name, which a rollback then shows as a link.
- */
+static bool has_name(const struct share *share, uint64_t number)
+{
+    for (unsigned i = 0; i < share->tree.count; i++) {
+        if (share->tree.items[i].inode.number == number)
+            return true;
+    }
+    return false;
+}
+
+/* A crash would leave a removed open file its hidden name, which a rollback shows as a link. */
 static YIELDS void tempt_fate_of(struct share *share, unsigned one_in, unsigned steps)
 {
-    bool named = false;
     tempt_fate(one_in, steps);
-    for (unsigned i = 0; i < share->tree.count; i++)
-        named |= share->tree.items[i].inode.number == share->kept_number;
-    if (fate.steps_left >= 0 && share->has_orphans && !named) {
-        int64_t steps_left = fate.steps_left;
-        fate.steps_left = -1;
-        plain_close(&share->kept_open);
-        fate.steps_left = steps_left;
-    }
+    int64_t steps_left = fate.steps_left;
+    if (steps_left < 0 || !share->has_orphans || has_name(share, share->kept_number))
+        return;
+    fate.steps_left = -1;
+    plain_close(&share->kept_open);
+    fate.steps_left = steps_left;
 }
 
 /* Returns whether it struck. After a crash the share is closed. */
