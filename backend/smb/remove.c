@@ -213,8 +213,11 @@ static YIELDS int send_move(struct smb_op *op, struct move *move)
     move->sent = true;
     int result = to->occupied ? make_way(op, to) : 0;
     /* SMB replaces no directory, so this takes two steps. */
-    if (!result && to->occupied && moves_dir && !(result = smb_delete(op, to->path.text)))
-        await_gone(op, to->path.text);
+    if (!result && to->occupied && moves_dir) {
+        result = smb_delete(op, to->path.text);
+        if (!result)
+            await_gone(op, to->path.text);
+    }
     if (result)
         return result;
     if (moves_dir)
