@@ -1,5 +1,5 @@
-backend_sources = files('lock_ranges.c', 'tree.c', 'unstable.c', 'unstable_records.c',
-  'unstable_send.c', 'write_pool.c')
+backend_sources = files('lock_ranges.c', 'recent.c', 'tree.c', 'unstable.c',
+  'unstable_records.c', 'unstable_send.c', 'write_pool.c')
 backend_deps = [proto]
 
 subdir('rpc')

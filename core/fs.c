@@ -30,6 +30,12 @@ void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *f
     }
 }
 
+bool fs_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+               uint64_t *age, struct fs_attr *out)
+{
+    return fs->ops->recall && fs->ops->recall(fs, cred, dir, age, out);
+}
+
 int fs_hold(struct fs *fs)
 {
     return fs->ops->hold ? fs->ops->hold(fs) : 0;

@@ -324,6 +324,8 @@ struct fs_ops {
     /* A back end may leave the rest NULL. Call them through the functions below, which say more. */
     void (*content)(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
                     struct fs_content *out);
+    bool (*recall)(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                   uint64_t *age, struct fs_attr *out);
     bool (*defers)(struct fs *fs, struct fs_file *file);
     int (*hold)(struct fs *fs);
     void (*release)(struct fs *fs);
@@ -340,6 +342,14 @@ struct fs_ops {
 /* The key of an open file. Does not yield. By default a lasting handle is its own key. */
 void fs_content(struct fs *fs, const struct fs_handle *handle, struct fs_file *file,
                 struct fs_content *out);
+
+/*
+ * Gives a directory's attributes as our own last change to it left them, once, if the source's
+ * reply had them and they are younger than `*age`, which it then sets. They reflect every call that
+ * has returned, but not what other clients have done since. Does not yield.
+ */
+bool fs_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+               uint64_t *age, struct fs_attr *out);
 
 /* Whether a write that has been made to this object could end with the process. Does not yield. */
 bool fs_defers(struct fs *fs, struct fs_file *file);

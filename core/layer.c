@@ -76,6 +76,12 @@ static void pass_content(struct fs *fs, handle_t handle, file_t file, struct fs_
     fs_content(layer_next(fs), handle, file, out);
 }
 
+static bool pass_recall(struct fs *fs, cred_t cred, handle_t dir, uint64_t *age,
+                        struct fs_attr *out)
+{
+    return fs_recall(layer_next(fs), cred, dir, age, out);
+}
+
 static bool pass_defers(struct fs *fs, file_t file)
 {
     return fs_defers(layer_next(fs), file);
@@ -143,6 +149,7 @@ struct fs *layer_init(struct layer *layer, struct fs *next, const struct fs_ops 
     struct fs_ops *ops = &layer->ops;
     OPERATIONS(FILL)
     FILL(FILE_USE, , content, , )
+    ops->recall = ops->recall ?: passes & LAYER_PASSES_QUESTIONS ? pass_recall : NULL;
     ops->defers = ops->defers ?: passes & LAYER_PASSES_FILE_USE ? pass_defers : NULL;
     ops->hold = ops->hold ?: pass_hold;
     ops->release = ops->release ?: pass_release;

@@ -37,9 +37,10 @@ struct nfs3_request {
 /* Only `status` is set unless that is NFS3_OK. */
 struct nfs3_reply {
     uint32_t status;
-    bool has_handle, has_attr;
+    bool has_handle, has_attr, has_dir_attr;
     struct fs_entry entry; /* of the object that the call found, made or acted on */
     union {
+        struct fs_attr dir_attr; /* after a name has been made, linked or removed in it */
         uint32_t access;
         struct {
             const char *text; /* in the message, with no NUL */

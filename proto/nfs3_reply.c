@@ -130,6 +130,13 @@ static bool get_optional_handle(struct xdr_in *in, struct fs_handle *handle)
     return !in->failed;
 }
 
+/* The change has been made, so damage here is no reason to report a failure. */
+static void get_dir_attr(struct xdr_in rest, struct nfs3_reply *reply)
+{
+    skip_optional(&rest, ATTR_BEFORE_SIZE);
+    reply->has_dir_attr = get_optional_attr(&rest, &reply->dir_attr);
+}
+
 static void get_read(struct xdr_in *in, struct nfs3_reply *reply)
 {
     skip_optional(in, ATTR_SIZE);
@@ -232,9 +239,14 @@ static void get_results(struct xdr_in *in, uint32_t procedure, struct nfs3_reply
     case NFS3_MKNOD:
         reply->has_handle = get_optional_handle(in, &reply->entry.handle);
         reply->has_attr = get_optional_attr(in, attr);
+        get_dir_attr(*in, reply);
         break;
     case NFS3_LINK:
         reply->has_attr = get_optional_attr(in, attr);
+        get_dir_attr(*in, reply);
+        break;
+    case NFS3_REMOVE:
+        get_dir_attr(*in, reply);
         break;
     case NFS3_READLINK:
         get_target(in, reply);
@@ -262,14 +274,14 @@ static void get_results(struct xdr_in *in, uint32_t procedure, struct nfs3_reply
     case NFS3_PATHCONF:
         get_name_max(in, reply);
         break;
-    default: /* REMOVE, RMDIR and RENAME tell only of directories */
+    default: /* nothing that RMDIR and RENAME tell is used */
         break;
     }
 }
 
 bool nfs3_get_reply(struct xdr_in *in, uint32_t procedure, struct nfs3_reply *reply)
 {
-    reply->has_handle = reply->has_attr = false;
+    reply->has_handle = reply->has_attr = reply->has_dir_attr = false;
     reply->status = procedure == NFS3_NULL ? NFS3_OK : xdr_get_u32(in);
     if (reply->status == NFS3_OK)
         get_results(in, procedure, reply);

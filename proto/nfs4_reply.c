@@ -174,9 +174,9 @@ void nfs4_get_create(struct xdr_in *in)
     nfs4_get_bitmap(in, true);
 }
 
-void nfs4_get_link(struct xdr_in *in)
+void nfs4_get_name_change(struct xdr_in *in, enum nfs4_op op)
 {
-    nfs4_get_op(in, OP_LINK);
+    nfs4_get_op(in, op);
     xdr_take(in, CHANGE_INFO_SIZE);
 }
 

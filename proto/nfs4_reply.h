@@ -86,7 +86,8 @@ void nfs4_get_fh(struct xdr_in *in, struct fs_handle *out);
 uint32_t nfs4_get_access(struct xdr_in *in);
 void nfs4_get_setattr(struct xdr_in *in);
 void nfs4_get_create(struct xdr_in *in);
-void nfs4_get_link(struct xdr_in *in);
+/* Of LINK or REMOVE. */
+void nfs4_get_name_change(struct xdr_in *in, enum nfs4_op op);
 size_t nfs4_get_readlink(struct xdr_in *in, char out[FS_TARGET_MAX + 1]);
 /* Returns the verifier. Entries follow until nfs4_get_dirent returns false and sets *at_end. */
 uint64_t nfs4_get_readdir(struct xdr_in *in);

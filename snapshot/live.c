@@ -163,6 +163,12 @@ static int getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     return is_view_handle(handle) ? result : hide_pin(live_of(fs), result, out);
 }
 
+static bool recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                   uint64_t *age, struct fs_attr *out)
+{
+    return fs_recall(route(fs, dir), cred, dir, age, out);
+}
+
 /* Saves an object's facts, and its data from `start` on. */
 static YIELDS int save_object(struct live *live, struct subject *subject,
                               const struct fs_handle *handle, uint64_t start)
@@ -508,6 +514,7 @@ void live_init(struct live *live, const struct fs_ops *lifetime)
         .listxattr = list_xattr,
         .removexattr = remove_xattr,
         .content = content,
+        .recall = recall,
         .check_writer = check_writer,
         .lasts = lasts,
         .get_acl = get_acl,

@@ -69,6 +69,14 @@ static int ids_getattr(struct fs *fs, const struct fs_cred *cred, const struct f
     return show(fs, out, ASK(fs, getattr, cred, handle, file, out));
 }
 
+static bool ids_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                       uint64_t *age, struct fs_attr *out)
+{
+    struct fs_cred actor;
+    translate(fs, cred, &actor);
+    return fs_recall(layer_next(fs), &actor, dir, age, out) && show(fs, out, 0) == 0;
+}
+
 static int ids_statfs(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                       struct fs_space *out)
 {
@@ -213,6 +221,7 @@ struct fs *ids_layer(struct fs *next, const struct id_options *options)
         .root = ids_root,
         .lookup = ids_lookup,
         .getattr = ids_getattr,
+        .recall = ids_recall,
         .setattr = ids_setattr,
         .readlink = ids_readlink,
         .statfs = ids_statfs,

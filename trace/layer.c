@@ -184,6 +184,14 @@ static int trace_getattr(struct fs *fs, cred_t cred, handle_t handle, file_t fil
     return end_with_attr(&call, NEXT(fs, getattr, cred, handle, file, out), out);
 }
 
+static bool trace_recall(struct fs *fs, cred_t cred, handle_t dir, uint64_t *age,
+                         struct fs_attr *out)
+{
+    struct call call;
+    on_object(&call, fs, TRACE_GETATTR, cred, dir, "");
+    return fs_recall(layer_next(fs), cred, dir, age, out) && end_with_attr(&call, 0, out) == 0;
+}
+
 static int trace_setattr(struct fs *fs, cred_t cred, handle_t handle, file_t file,
                          const struct fs_change *change, struct fs_attr *out)
 {
@@ -519,6 +527,7 @@ struct fs *trace_layer(struct fs *next)
         .destroy = destroy,
         .lookup = trace_lookup,
         .getattr = trace_getattr,
+        .recall = trace_recall,
         .setattr = trace_setattr,
         .readlink = trace_readlink,
         .statfs = trace_statfs,

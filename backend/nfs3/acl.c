@@ -43,5 +43,7 @@ int nfs3_op_set_acl(struct fs *fs, const struct fs_cred *cred, const struct fs_h
     if (list && !acl_open(ACL_NFSACL, &list, &size))
         return -EINVAL;
     nfsacl_put_set(&call.args, handle, list, size);
-    return exchange(nfs3_of(fs), &call);
+    int result = exchange(nfs3_of(fs), &call);
+    recent_changed_object(&nfs3_of(fs)->recent, handle);
+    return result;
 }

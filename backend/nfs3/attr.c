@@ -28,6 +28,12 @@ int nfs3_op_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_h
     return result;
 }
 
+bool nfs3_op_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                    uint64_t *age, struct fs_attr *out)
+{
+    return recent_recall(&nfs3_of(fs)->recent, dir, age, out);
+}
+
 int nfs3_attr_of(struct nfs3 *nfs, const struct fs_cred *cred, const struct fs_handle *handle,
                  const struct nfs3_reply *reply, struct fs_attr *out)
 {
@@ -54,6 +60,8 @@ int nfs3_op_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
         return result;
     out->handle = reply.entry.handle;
     result = nfs3_attr_of(nfs, cred, &out->handle, &reply, &out->attr);
+    if (!result)
+        recent_saw_name(&nfs->recent, dir, name, out);
     return result == -ESTALE ? -ENOENT : result; /* it went between the two requests */
 }
 
@@ -98,6 +106,7 @@ int nfs3_op_setattr(struct fs *fs, const struct fs_cred *cred, const struct fs_h
     };
     struct nfs3_reply reply;
     result = nfs3_call(nfs, cred, &request, &reply);
+    recent_changed_object(&nfs->recent, handle);
     unstable_release(held);
     return result ? result : nfs3_attr_of(nfs, cred, handle, &reply, out);
 }

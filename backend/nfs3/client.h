@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/recent.h"
 #include "backend/rpc/client.h"
 #include "backend/unstable.h"
 #include "proto/nfs3.h"
@@ -22,6 +23,7 @@ struct nfs3 {
     struct fs_handle root;
     uint32_t read_max, name_max;
     bool lacks_readdirplus, lacks_exclusive_create, lacks_acls;
+    struct recent recent;
 };
 
 static inline struct nfs3 *nfs3_of(struct fs *fs)
@@ -95,6 +97,7 @@ extern const struct unstable_ops nfs3_unstable_ops;
 NFS3_OP(root);
 NFS3_OP(lookup);
 NFS3_OP(getattr);
+NFS3_OP(recall);
 NFS3_OP(setattr);
 NFS3_OP(readlink);
 NFS3_OP(statfs);

@@ -185,6 +185,8 @@ static bool offer(struct dir *dir, struct fs_listing *listing, const struct nfs3
     };
     if (!listing->emit(listing, &dirent))
         return false;
+    if (dirent.entry)
+        recent_saw_name(&dir->nfs->recent, &dir->handle, from->name, dirent.entry);
     dir->last_cookie = from->cookie;
     memcpy(dir->last_name, from->name, strlen(from->name) + 1);
     return true;

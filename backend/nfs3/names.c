@@ -4,7 +4,8 @@
  * When a reply is lost, nothing in NFSv3 says whether the request was carried out, and the server's
  * cache of replies may be gone. Sent again blindly, a remove could fail falsely, or take a new file
  * of the same name. So the name is looked up before the request, and again after a lost reply. If
- * it has changed, the request is judged by what is there now; only if not is it sent again.
+ * it has changed, the request is judged by what is there now; only if not is it sent again. For a
+ * removal, a lookup within the last second does for the first.
  *
  * A regular file needs none of this: its exclusive create carries a verifier that the server keeps.
  */
@@ -21,6 +22,7 @@ struct change {
     const char *name;
 
     bool existed, exists;
+    uint64_t meant; /* the hash of the handle that it stood for */
     struct fs_entry before, after;
     struct nfs3_reply reply;
 };
@@ -40,6 +42,7 @@ static YIELDS int look(struct change *change, bool *exists, struct fs_entry *ent
 static YIELDS int expect_name(struct change *change, bool exists)
 {
     int result = look(change, &change->existed, &change->before);
+    change->meant = change->existed ? fs_handle_hash(&change->before.handle) : 0;
     if (result || change->existed == exists)
         return result;
     return exists ? -ENOENT : -EEXIST;
@@ -48,13 +51,29 @@ static YIELDS int expect_name(struct change *change, bool exists)
 static bool name_changed(const struct change *change)
 {
     return change->exists != change->existed ||
-           (change->exists && !fs_handle_equal(&change->before.handle, &change->after.handle));
+           (change->exists && fs_handle_hash(&change->after.handle) != change->meant);
+}
+
+/* `result` is that of the request, which was sent after `asked`. */
+static void note_change(const struct change *change, uint32_t procedure, uint64_t asked, int result)
+{
+    struct recent *recent = &change->nfs->recent;
+    const struct nfs3_reply *reply = &change->reply;
+
+    recent_take_name(recent, change->dir, change->name, NULL);
+    if (procedure == NFS3_RMDIR || procedure == NFS3_RENAME)
+        recent_changed_tree(recent);
+    else
+        recent_changed_names(recent, change->dir, asked,
+                             !result && reply->has_dir_attr ? &reply->dir_attr : NULL);
 }
 
 static YIELDS int carry_out(struct change *change, struct nfs3_request *request)
 {
     for (bool in_doubt = false;; in_doubt = true) {
+        uint64_t asked = now_ns();
         int result = nfs3_call_once(change->nfs, change->cred, request, &change->reply);
+        note_change(change, request->procedure, asked, result);
         /* The earlier copy may have been still running when the name was looked at. */
         bool overtaken = in_doubt && (result == -EEXIST || result == -ENOENT || result == -ESTALE);
         if (result != -ECONNRESET && !overtaken)
@@ -176,7 +195,9 @@ static YIELDS int make_exclusive(struct change *change, uint32_t mode, struct fs
     for (size_t i = 0; i < NFS3_CREATEVERFSIZE; i++)
         verifier[i] &= 0x7f;
 
+    uint64_t asked = now_ns();
     int result = nfs3_call(change->nfs, change->cred, &request, &change->reply);
+    note_change(change, request.procedure, asked, result);
     if (!result)
         result = entry_of(change, out);
     if (result)
@@ -191,18 +212,25 @@ static YIELDS int make_exclusive(struct change *change, uint32_t mode, struct fs
     return nfs3_op_setattr(&change->nfs->fs, change->cred, &out->handle, NULL, &finish, &out->attr);
 }
 
+static YIELDS int make(struct change *change, const struct fs_new *what, struct fs_entry *out)
+{
+    if (S_ISREG(what->mode) && !change->nfs->lacks_exclusive_create) {
+        int result = make_exclusive(change, what->mode, out);
+        if (change->reply.status != NFS3ERR_NOTSUPP)
+            return result;
+        change->nfs->lacks_exclusive_create = true;
+    }
+    return make_checked(change, what, out);
+}
+
 int nfs3_op_make(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
                  const char *name, const struct fs_new *what, struct fs_entry *out)
 {
-    struct nfs3 *nfs = nfs3_of(fs);
-    struct change change = {.nfs = nfs, .cred = cred, .dir = dir, .name = name};
-    if (S_ISREG(what->mode) && !nfs->lacks_exclusive_create) {
-        int result = make_exclusive(&change, what->mode, out);
-        if (change.reply.status != NFS3ERR_NOTSUPP)
-            return result;
-        nfs->lacks_exclusive_create = true;
-    }
-    return make_checked(&change, what, out);
+    struct change change = {.nfs = nfs3_of(fs), .cred = cred, .dir = dir, .name = name};
+    int result = make(&change, what, out);
+    if (!result)
+        recent_saw_name(&change.nfs->recent, dir, name, out);
+    return result;
 }
 
 int nfs3_op_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
@@ -237,13 +265,26 @@ int nfs3_op_link(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
 
 /* --- Removing and renaming --- */
 
+static YIELDS int expect_victim(struct change *change, bool directory)
+{
+    struct recent_name known;
+    if (recent_take_name(&change->nfs->recent, change->dir, change->name, &known) &&
+        known.is_directory == directory) {
+        change->existed = true;
+        change->meant = known.handle_hash;
+        return 0;
+    }
+    int result = expect_name(change, true);
+    if (result || S_ISDIR(change->before.attr.mode) == directory)
+        return result;
+    return directory ? -ENOTDIR : -EISDIR;
+}
+
 static YIELDS int remove_name(struct change *change, uint32_t procedure)
 {
-    int result = expect_name(change, true);
+    int result = expect_victim(change, procedure == NFS3_RMDIR);
     if (result)
         return result;
-    if (S_ISDIR(change->before.attr.mode) != (procedure == NFS3_RMDIR))
-        return procedure == NFS3_RMDIR ? -ENOTDIR : -EISDIR;
 
     struct nfs3_request request = {procedure, .name = nfs3_name(change->dir, change->name)};
     result = carry_out(change, &request);
@@ -298,5 +339,6 @@ int nfs3_op_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     int result = expect_name(&change, true);
     if (!result)
         result = carry_out(&change, &request);
+    recent_take_name(&change.nfs->recent, to_dir, to_name, NULL);
     return result == NAME_CHANGED ? check_arrived(&change, to_dir, to_name) : result;
 }

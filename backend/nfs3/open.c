@@ -53,6 +53,7 @@ static const struct fs_ops ops = {
     .setxattr = fs_no_setxattr,
     .listxattr = fs_no_listxattr,
     .removexattr = fs_no_removexattr,
+    .recall = nfs3_op_recall,
     .get_acl = nfs3_op_get_acl,
     .set_acl = nfs3_op_set_acl,
 };

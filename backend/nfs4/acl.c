@@ -31,7 +31,9 @@ static YIELDS int set_value(struct fs *fs, const struct fs_cred *cred,
     compound_begin(&c, nfs4_of(fs), cred, handle);
     nfs4_put_setacl(&c.request, (uint32_t)size);
     c.call.payload = (struct rpc_data){&buf, 0, size};
-    return nfs4_public(compound_run(&c));
+    int result = nfs4_public(compound_run(&c));
+    recent_changed_object(&c.nfs->recent, handle);
+    return result;
 }
 
 static YIELDS int set_private(struct fs *fs, const struct fs_cred *cred,

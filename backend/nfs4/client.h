@@ -15,6 +15,7 @@
 
 #include "backend/backend.h"
 #include "backend/nfs4/owners.h"
+#include "backend/recent.h"
 #include "backend/rpc/client.h"
 #include "core/hash.h"
 #include "core/shelf.h"
@@ -24,7 +25,6 @@
 #include <errno.h>
 
 #define NFS4_SLOTS 64
-#define NFS4_HINTS 64
 #define NFS4_OVERHEAD KIB /* of a READ or WRITE, beside its data */
 
 /* Who we are to the server. Like a session, it holds no pointer. */
@@ -50,12 +50,6 @@ enum nfs4_need {
     NEED_SESSION = 1 << 0,
     NEED_RECLAIM = 1 << 1, /* of all state from earlier epochs */
     NEED_CHECK = 1 << 2,   /* of which state is still good */
-};
-
-/* What a name meant a moment ago: see names.c. */
-struct nfs4_hint {
-    uint64_t key, expires;
-    uint64_t handle_hash, fileid;
 };
 
 struct nfs4 {
@@ -98,7 +92,7 @@ struct nfs4 {
     uint32_t read_max, write_max;
     bool sets_atime, has_acls, lacks_copy, lacks_clone;
     struct nfs4_owners owners;
-    struct nfs4_hint hints[NFS4_HINTS];
+    struct recent recent;
 };
 
 static inline struct nfs4 *nfs4_of(struct fs *fs)

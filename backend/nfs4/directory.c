@@ -177,6 +177,8 @@ static bool offer_entry(struct batch *batch, const struct nfs4_dirent *found)
     };
     if (batch->listing->with_entries && attrs->entry.handle.size && nfs4_attrs_usable(attrs))
         dirent.entry = &attrs->entry;
+    if (dirent.entry)
+        recent_saw_name(&batch->nfs->recent, &batch->dir->handle, found->name, dirent.entry);
     return offer(batch, &dirent);
 }
 

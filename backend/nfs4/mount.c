@@ -77,6 +77,7 @@ static const struct fs_ops ops = {
     .setxattr = nfs4_setxattr,
     .listxattr = nfs4_listxattr,
     .removexattr = nfs4_removexattr,
+    .recall = nfs4_recall,
     .get_acl = nfs4_get_acl,
     .set_acl = nfs4_set_acl,
 };

@@ -7,50 +7,15 @@
  * - A new object is stamped with this host's time as its access time. If a second try finds the
  *   name taken, the stamp tells whether that was by the first.
  * - Before a removal or renaming, we know which object the name means, and try again only while it
- *   still does. Callers have nearly always just looked the name up, so the last lookups are kept as
- *   hints. They serve for nothing else.
+ *   still does. Callers have nearly always just looked the name up, and backend/recent.h keeps
+ *   what they found.
  */
 #include "backend/nfs4/ops.h"
 #include "backend/nfs4/records.h"
-#include "core/loop.h"
 
 #include <sys/stat.h>
 
-#define HINT_LIFE SECOND
-
 /* --- Looking up --- */
-
-static uint64_t hint_key(const struct fs_handle *dir, const char *name)
-{
-    return 3 * fs_handle_hash(dir) + hash_bytes(name, strlen(name));
-}
-
-static struct nfs4_hint hint_of(const struct fs_handle *dir, const char *name,
-                                const struct fs_entry *entry)
-{
-    return (struct nfs4_hint){hint_key(dir, name), loop_now() + HINT_LIFE,
-                              fs_handle_hash(&entry->handle), entry->attr.fileid};
-}
-
-static void keep_hint(struct nfs4 *nfs, const struct fs_handle *dir, const char *name,
-                      const struct fs_entry *entry)
-{
-    struct nfs4_hint hint = hint_of(dir, name, entry);
-    nfs->hints[hint.key % NFS4_HINTS] = hint;
-}
-
-/* Takes the hint away, if there is one. */
-static bool take_hint(struct nfs4 *nfs, const struct fs_handle *dir, const char *name,
-                      struct nfs4_hint *out)
-{
-    uint64_t key = hint_key(dir, name);
-    struct nfs4_hint *hint = &nfs->hints[key % NFS4_HINTS];
-    if (hint->key != key || hint->expires <= loop_now())
-        return false;
-    *out = *hint;
-    hint->expires = 0;
-    return true;
-}
 
 /* A symlink in place of a directory has a status of its own. */
 static int in_directory(int result)
@@ -90,8 +55,17 @@ int nfs4_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
 {
     int result = look_up(nfs4_of(fs), cred, dir, name, out);
     if (!result)
-        keep_hint(nfs4_of(fs), dir, name, out);
+        recent_saw_name(&nfs4_of(fs)->recent, dir, name, out);
     return result;
+}
+
+/* Takes the GETATTR of `dir` that ends a change, if the reply is decoded up to there. */
+static void note_change(struct compound *c, bool decoded, const struct fs_handle *dir,
+                        uint64_t asked)
+{
+    struct fs_attr attr;
+    recent_changed_names(&c->nfs->recent, dir, asked,
+                         decoded && nfs4_decode_attr(c, &attr) ? &attr : NULL);
 }
 
 /* --- Making --- */
@@ -101,12 +75,13 @@ struct making {
     const char *name;
     const struct fs_new *what;
     struct fs_change attrs;
+    uint64_t asked;
 };
 
 static struct making plan_making(const struct nfs4 *nfs, const struct fs_handle *dir,
                                  const char *name, const struct fs_new *what)
 {
-    struct making making = {dir, name, what, {.set = FS_SET_MODE, .mode = what->mode}};
+    struct making making = {dir, name, what, {.set = FS_SET_MODE, .mode = what->mode}, now_ns()};
     /* Servers do not set a symlink's times when they make it. */
     if (nfs->sets_atime && !S_ISLNK(what->mode)) {
         making.attrs.set |= FS_SET_ATIME;
@@ -138,19 +113,31 @@ static bool made_by_us(struct compound *c, const struct making *making,
     return found->attr.uid == c->call.cred->uid && (S_ISDIR(found->attr.mode) || !found->attr.size);
 }
 
+/* The operation that makes the object has just been added. */
+static void put_aftermath(struct compound *c, const struct fs_handle *dir)
+{
+    compound_mark_change(c);
+    put_entry(c);
+    nfs4_put_fh(&c->request, dir);
+    nfs4_put_getattr(&c->request, NFS4_STAT_ATTRS);
+}
+
 /* `result` is that of the compound, which is decoded up to its GETFH. */
 static int finish_making(struct compound *c, int result, const struct making *making,
                          struct fs_entry *out)
 {
-    bool taken = result == -EEXIST && c->doubtful;
+    bool taken = result == -EEXIST && c->doubtful, decoded = !result && decode_entry(c, out);
+    if (decoded)
+        nfs4_get_op(&c->in, OP_PUTFH);
+    note_change(c, decoded, making->dir, making->asked);
     if (result && !taken)
         return in_directory(result);
-    if (taken || !decode_entry(c, out))
+    if (!decoded)
         result = look_up(c->nfs, c->call.cred, making->dir, making->name, out);
     if (taken && (result == -ENOENT || (!result && !made_by_us(c, making, out))))
         return -EEXIST;
     if (!result)
-        keep_hint(c->nfs, making->dir, making->name, out);
+        recent_saw_name(&c->nfs->recent, making->dir, making->name, out);
     return result;
 }
 
@@ -167,8 +154,7 @@ int nfs4_create(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
     struct compound c;
     compound_begin(&c, nfs, cred, dir);
     nfs4_put_open_new(&c.request, &owner, file->open.access, name, &making.attrs);
-    compound_mark_change(&c);
-    put_entry(&c);
+    put_aftermath(&c, dir);
     nfs4_record_opening(file, dir, name);
     int result = nfs4_take_open(file, &c, nfs4_public(compound_run(&c)), file->open.access);
     /* Something other than a regular file has the name. */
@@ -210,8 +196,7 @@ int nfs4_make(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
     compound_begin(&c, nfs4_of(fs), cred, dir);
     compound_use_args(&c, args, sizeof(args));
     nfs4_put_create(&c.request, name, what, &making.attrs);
-    compound_mark_change(&c);
-    put_entry(&c);
+    put_aftermath(&c, dir);
     int result = nfs4_public(compound_run(&c));
     if (!result)
         nfs4_get_create(&c.in);
@@ -230,6 +215,8 @@ int nfs4_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
     nfs4_put_op(&c.request, OP_RESTOREFH);
     nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
     int result = nfs4_change(&c, NULL);
+    recent_take_name(&c.nfs->recent, dir, name, NULL);
+    recent_changed_object(&c.nfs->recent, dir);
 
     struct fs_entry found;
     if (result == -EEXIST && c.doubtful && !look_up(c.nfs, cred, dir, name, &found) &&
@@ -241,7 +228,7 @@ int nfs4_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
         return result == -EISDIR ? -EPERM : in_directory(result);
     nfs4_get_op(&c.in, OP_SAVEFH);
     nfs4_get_op(&c.in, OP_PUTFH);
-    nfs4_get_link(&c.in);
+    nfs4_get_name_change(&c.in, OP_LINK);
     nfs4_get_op(&c.in, OP_RESTOREFH);
     return nfs4_take_attr(&c, handle, out);
 }
@@ -249,19 +236,20 @@ int nfs4_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
 /* --- Removing and renaming --- */
 
 static int identify_now(struct nfs4 *nfs, const struct fs_cred *cred, const struct fs_handle *dir,
-                        const char *name, struct nfs4_hint *out)
+                        const char *name, struct recent_name *out)
 {
     struct fs_entry entry;
     int result = look_up(nfs, cred, dir, name, &entry);
     if (!result)
-        *out = hint_of(dir, name, &entry);
+        *out = recent_name_of(dir, name, &entry);
     return result;
 }
 
 static int identify(struct nfs4 *nfs, const struct fs_cred *cred, const struct fs_handle *dir,
-                    const char *name, struct nfs4_hint *out)
+                    const char *name, struct recent_name *out)
 {
-    return take_hint(nfs, dir, name, out) ? 0 : identify_now(nfs, cred, dir, name, out);
+    return recent_take_name(&nfs->recent, dir, name, out) ? 0
+                                                          : identify_now(nfs, cred, dir, name, out);
 }
 
 /*
@@ -269,16 +257,15 @@ static int identify(struct nfs4 *nfs, const struct fs_cred *cred, const struct f
  * longer means that object after a try whose outcome is unknown.
  */
 static int take_name_away(struct compound *c, const struct fs_handle *dir, const char *name,
-                          const struct nfs4_hint *before)
+                          const struct recent_name *before)
 {
-    compound_mark_change(c);
     c->once = true;
     for (;;) {
         c->doubtful = false;
         int result = nfs4_public(compound_run(c));
         if (result != -ECONNRESET)
             return result;
-        struct nfs4_hint now;
+        struct recent_name now;
         result = identify_now(c->nfs, c->call.cred, dir, name, &now);
         if (result == -ENOENT || (!result && now.handle_hash != before->handle_hash))
             return -ECONNRESET;
@@ -287,10 +274,21 @@ static int take_name_away(struct compound *c, const struct fs_handle *dir, const
     }
 }
 
+static void note_unlink(struct compound *c, int result, const struct fs_handle *dir, uint64_t asked)
+{
+    if (!result) {
+        nfs4_get_op(&c->in, OP_LOOKUP);
+        nfs4_get_op(&c->in, OP_NVERIFY);
+        nfs4_get_op(&c->in, OP_PUTFH);
+        nfs4_get_name_change(&c->in, OP_REMOVE);
+    }
+    note_change(c, !result, dir, asked);
+}
+
 static int remove_name(struct nfs4 *nfs, const struct fs_cred *cred, const struct fs_handle *dir,
                        const char *name, bool directory)
 {
-    struct nfs4_hint before;
+    struct recent_name before;
     int result = identify(nfs, cred, dir, name, &before);
     if (result)
         return result;
@@ -302,7 +300,15 @@ static int remove_name(struct nfs4 *nfs, const struct fs_cred *cred, const struc
     nfs4_put_verify_directory(&c.request, directory);
     nfs4_put_fh(&c.request, dir);
     nfs4_put_named(&c.request, OP_REMOVE, name);
+    compound_mark_change(&c);
+    if (!directory)
+        nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
+    uint64_t asked = now_ns();
     result = take_name_away(&c, dir, name, &before);
+    if (directory)
+        recent_changed_tree(&nfs->recent);
+    else
+        note_unlink(&c, result, dir, asked);
     if (result == -ECONNRESET)
         return 0;
     if (c.status == NFS4ERR_SAME || c.status == NFS4ERR_NOT_SAME)
@@ -327,7 +333,7 @@ int nfs4_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
                 unsigned flags)
 {
     struct nfs4 *nfs = nfs4_of(fs);
-    struct nfs4_hint before, target;
+    struct recent_name before, target;
     int result = flags ? -EINVAL : identify(nfs, cred, from_dir, from_name, &before);
     if (result)
         return result;
@@ -337,8 +343,10 @@ int nfs4_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
     nfs4_put_op(&c.request, OP_SAVEFH);
     nfs4_put_fh(&c.request, to_dir);
     nfs4_put_rename(&c.request, from_name, to_name);
+    compound_mark_change(&c);
     result = take_name_away(&c, from_dir, from_name, &before);
-    take_hint(nfs, to_dir, to_name, &target);
+    recent_take_name(&nfs->recent, to_dir, to_name, NULL);
+    recent_changed_tree(&nfs->recent);
     if (result != -ECONNRESET)
         return in_directory(result);
 

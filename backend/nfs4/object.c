@@ -53,6 +53,12 @@ int nfs4_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     return compound_decoded(&c);
 }
 
+bool nfs4_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                 uint64_t *age, struct fs_attr *out)
+{
+    return recent_recall(&nfs4_of(fs)->recent, dir, age, out);
+}
+
 int nfs4_root(struct fs *fs, const struct fs_cred *cred, struct fs_entry *out)
 {
     out->handle = nfs4_of(fs)->root;
@@ -86,6 +92,7 @@ int nfs4_setattr(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     compound_mark_change(&c);
     nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
     result = nfs4_change(&c, file);
+    recent_changed_object(&nfs->recent, handle);
     unstable_release(held);
     if (result)
         return result;

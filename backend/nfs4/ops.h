@@ -1,4 +1,4 @@
-/* The operations of core/fs.h, and what they share. All of them yield. */
+/* The operations of core/fs.h, and what they share. All but nfs4_recall yield. */
 #pragma once
 
 #include "backend/nfs4/state.h"
@@ -21,6 +21,8 @@ bool nfs4_decode_attr(struct compound *c, struct fs_attr *out);
 int nfs4_root(struct fs *fs, const struct fs_cred *cred, struct fs_entry *out);
 int nfs4_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                  struct fs_file *file, struct fs_attr *out);
+bool nfs4_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
+                 uint64_t *age, struct fs_attr *out);
 int nfs4_setattr(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,
                  struct fs_file *opaque, const struct fs_change *change, struct fs_attr *out);
 int nfs4_readlink(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *handle,

@@ -65,6 +65,7 @@ int nfs4_setxattr(struct fs *fs, const struct fs_cred *cred, const struct fs_han
     compound_mark_change(&c);
     c.call.payload = (struct rpc_data){&buf, 0, size};
     result = nfs4_public(compound_run(&c));
+    recent_changed_object(&c.nfs->recent, handle);
     if (result == -EEXIST && c.doubtful && has_value(fs, cred, handle, name, value, size))
         return 0;
     return result;
@@ -110,5 +111,6 @@ int nfs4_removexattr(struct fs *fs, const struct fs_cred *cred, const struct fs_
     nfs4_put_named(&c.request, OP_REMOVEXATTR, name + PREFIX_SIZE);
     compound_mark_change(&c);
     result = nfs4_public(compound_run(&c));
+    recent_changed_object(&c.nfs->recent, handle);
     return result == -ENODATA && c.doubtful ? 0 : result;
 }

@@ -27,11 +27,33 @@ static int reply_with_attr(struct request *request, const struct fs_attr *attr)
     return reply_with(request, &out, sizeof(out));
 }
 
+/*
+ * After each change to a directory, the guest asks for its attributes to check the next access. It
+ * may keep those that the change brought for what is left of their time.
+ */
+static bool recall_directory(struct request *request, struct fuse_attr_out *out)
+{
+    struct session *session = request->session;
+    uint64_t timeout = session->options.attr_timeout, age = timeout;
+    struct fs_attr attr;
+
+    if (!S_ISDIR(request->node->mode) ||
+        !fs_recall(session->fs, &request->cred, &request->node->handle, &age, &attr))
+        return false;
+    *out = tell_attr(session, request->node, &attr);
+    out->attr_valid = (timeout - age) / SECOND;
+    out->attr_valid_nsec = (uint32_t)((timeout - age) % SECOND);
+    return true;
+}
+
 int serve_getattr(struct request *request)
 {
     const struct fuse_getattr_in *in = &request->message.arg.getattr;
+    struct fuse_attr_out recalled;
     struct fs_attr attr;
 
+    if (recall_directory(request, &recalled))
+        return reply_with(request, &recalled, sizeof(recalled));
     int result = in->getattr_flags & FUSE_GETATTR_FH ? use_file(request, in->fh) : 0;
     if (result == 0)
         result = FS(request->session, getattr, &request->cred, &request->node->handle,

@@ -190,8 +190,8 @@ static void fuzz_object(struct xdr_in *in, uint32_t op)
         nfs4_get_setattr(in);
     } else if (op == OP_CREATE) {
         nfs4_get_create(in);
-    } else if (op == OP_LINK) {
-        nfs4_get_link(in);
+    } else if (op == OP_LINK || op == OP_REMOVE) {
+        nfs4_get_name_change(in, op);
     }
 }
 
