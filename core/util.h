@@ -36,6 +36,15 @@
 
 uint64_t now_ns(void);
 
+/* Starts to bring memory into the processor's cache. No address is wrong. */
+static inline void prefetch(const void *start, size_t size)
+{
+    for (size_t at = 0; at < size; at += 64) {
+        __builtin_prefetch((const char *)start + at);
+        __asm__ volatile(""); /* or GCC drops a loop that seems to do nothing */
+    }
+}
+
 /* For small allocations whose size no outsider controls: these abort when memory runs out. */
 void *must_calloc(size_t count, size_t size) __attribute__((returns_nonnull, malloc));
 void *must_realloc(void *old, size_t size) __attribute__((returns_nonnull));

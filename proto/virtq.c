@@ -3,6 +3,8 @@
 #include <endian.h>
 #include <string.h>
 
+#define PREFETCH_SIZE 128U
+
 static uint16_t load16(const void *field)
 {
     return le16toh(__atomic_load_n((const uint16_t *)field, __ATOMIC_ACQUIRE));
@@ -142,6 +144,20 @@ const char *virtq_map(const struct virtq *queue, uint16_t head, struct virtq_cha
         index = descriptor.next;
     }
     return "its descriptors loop, or are too many";
+}
+
+void virtq_prefetch(const struct virtq *queue, unsigned count)
+{
+    unsigned mask = queue->size - 1;
+
+    for (unsigned i = 0; i < count; i++) {
+        unsigned head = load16(&queue->available->ring[(queue->next_available + i) & mask]);
+        struct vring_desc first = load_descriptor((const char *)queue->descriptors, head & mask);
+        uint64_t size = MIN(first.len, PREFETCH_SIZE);
+        const char *target = translate(queue->memory, first.addr, &size);
+        if (target)
+            prefetch(target, size);
+    }
 }
 
 void virtq_give(struct virtq *queue, uint16_t head, uint32_t length)

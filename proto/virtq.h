@@ -57,6 +57,8 @@ int virtq_waiting(const struct virtq *queue);
 
 /* Takes a request that virtq_waiting counted. The head may be out of range: virtq_map says so. */
 uint16_t virtq_take(struct virtq *queue);
+/* Starts to bring the next requests, of those that are waiting, into the processor's cache. */
+void virtq_prefetch(const struct virtq *queue, unsigned count);
 
 /* Follows the descriptors from `head`. Returns NULL, or what is wrong with them. */
 const char *virtq_map(const struct virtq *queue, uint16_t head, struct virtq_chain *chain);

@@ -15,7 +15,8 @@ struct medium {
     const struct medium_ops *ops;
     const char *io; /* "direct", "buffered" or "pmem" */
     uint64_t size;
-    bool immediate; /* reads and writes never yield */
+    bool immediate;        /* reads and writes never yield */
+    const uint8_t *memory; /* of an immediate one, or NULL; only to prefetch from: see `visit` */
 };
 
 /* Addresses, sizes and offsets are multiples of 4096. Each returns 0 or a negative errno. */

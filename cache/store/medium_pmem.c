@@ -179,6 +179,7 @@ int medium_pmem(int fd, uint64_t size, struct medium **out, struct error *error)
     pmem->medium = (struct medium){&ops, "pmem", size, true};
     pmem->map = mapping;
     pmem->memory = pmem2_map_get_address(mapping);
+    pmem->medium.memory = pmem->memory;
     pmem->fd = fd;
     pmem->in_memory = medium_in_memory(fd);
     if (pmem2_map_get_store_granularity(mapping) != PMEM2_GRANULARITY_PAGE)

@@ -13,6 +13,7 @@
 
 #define HOT_FRACTION 64   /* of a segment, that makes it worth guarding */
 #define SCAN_PAUSE SECOND /* without new data, that ends a scan */
+#define HEAD_START KIB    /* of a block; more only waits for the processor's line buffers */
 #define SMALL_PIECES 64
 #define QUEUE_TO_WAKE 32 /* pieces; fewer wait for the writer to come round */
 
@@ -316,6 +317,15 @@ struct sources {
     for (unsigned i, i##_left = (mask); i##_left && (i = (unsigned)__builtin_ctz(i##_left), true); \
          i##_left &= i##_left - 1)
 
+/* So that the wait for a block's bytes overlaps that for its sum. */
+static void prefetch_first(const struct store *store, const struct extent *extent, unsigned mask)
+{
+    const uint8_t *memory = store->medium->memory;
+    mask &= extent->mask;
+    if (memory && mask)
+        prefetch(memory + (extent->base + (unsigned)__builtin_ctz(mask)) * BLOCK, HEAD_START);
+}
+
 /* Leaves `coming` set only if waiting can bring all that is missing. */
 static void locate(struct stream *stream, uint32_t chunk, struct sources *sources)
 {
@@ -336,6 +346,7 @@ static void locate(struct stream *stream, uint32_t chunk, struct sources *source
     }
     for (struct extent *at = NULL; sources->found != sources->needed &&
                                    (at = index_next(&store->index, stream->id, chunk, at));) {
+        prefetch_first(store, at, sources->needed);
         unsigned mask = sound_blocks(store, at, sources->needed & ~sources->found);
         sources->found |= mask;
         for_each_bit(i, mask)
@@ -399,13 +410,20 @@ static YIELDS enum stream_result pin(struct stream *stream, const struct stream_
     return STREAM_HIT;
 }
 
+/* The part of a span that lies in blocks `first` to `end` of its chunk. */
+static struct span part_of(const struct span *span, unsigned first, unsigned end)
+{
+    uint32_t from = MAX(span->offset, first * BLOCK),
+             to = MIN(span->offset + span->size, end * BLOCK);
+    return (struct span){span->chunk, from, to - from, span->at + from - span->offset};
+}
+
 /* `blocks` holds blocks `first` to `end` of the chunk. */
 static void deliver(const struct span *span, struct fs_buf *buf, const uint8_t *blocks,
                     unsigned first, unsigned end)
 {
-    size_t from = MAX(span->offset, first * BLOCK),
-           to = MIN(span->offset + span->size, end * BLOCK);
-    fs_buf_put(buf, span->at + from - span->offset, blocks + from - first * BLOCK, to - from);
+    struct span part = part_of(span, first, end);
+    fs_buf_put(buf, part.at, blocks + part.offset - first * BLOCK, part.size);
 }
 
 /* Blocks `first` to `end` of a read, which lie side by side on the device. */
@@ -418,15 +436,26 @@ struct run {
     unsigned bad;
 };
 
-/* Bytes reach the caller only after their check, which also brings them into the CPU's cache. */
-static void check_and_deliver(struct run *run, const uint8_t *blocks)
+/*
+ * Bytes reach the caller only after their check, which also brings them into the CPU's nearest
+ * cache. The buffer is sliced so that no block has to search a long list of pages.
+ */
+static void check_and_deliver(struct run *run, const uint8_t *block)
 {
-    for (unsigned i = run->first; i < run->end; i++) {
-        if (store_sum(run->store, blocks + (i - run->first) * BLOCK) != run->sources->sums[i])
+    struct iovec segments[FS_BUF_MAX_SEGMENTS];
+    struct span span = part_of(run->span, run->first, run->end);
+    struct fs_buf buf = {.iov = segments, .size = span.size};
+
+    buf.count = fs_buf_slice(run->buf, span.at, span.size, segments);
+    span.at = 0;
+    for (unsigned i = run->first; i < run->end; i++, block += BLOCK) {
+        if (i + 1 < run->end)
+            prefetch(block + BLOCK, BLOCK);
+        if (store_sum(run->store, block) != run->sources->sums[i])
             run->bad |= 1U << i;
+        if (!run->bad)
+            deliver(&span, &buf, block, i, i + 1);
     }
-    if (!run->bad)
-        deliver(run->span, run->buf, blocks, run->first, run->end);
 }
 
 static void deliver_in_place(const uint8_t *memory, void *arg)

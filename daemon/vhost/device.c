@@ -85,6 +85,8 @@ static bool poll_ring(struct ring *ring)
         device->job_count++;
         coro_spawn(job_take, ring);
     }
+    if (ring->claimed > before + 1)
+        virtq_prefetch(&ring->queue, ring->claimed);
     return ring->claimed != before;
 }
 
