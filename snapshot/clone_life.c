@@ -131,6 +131,11 @@ static YIELDS int open_origin(struct clone *clone, const struct snapshot_options
     if (result < 0)
         return result;
     result = live_open(backend, &reading, depth + 1, &clone->origin, &cause);
+    if (result == -EACCES && source[0] == '/')
+        return error_set(error, result,
+                         "its origin %.100s is out of reach; a daemon's sandbox needs --allow-path "
+                         "for it. Otherwise: %.300s",
+                         source, cause.text);
     if (result < 0)
         return error_set(error, result, "its origin %.100s: %.390s", source, cause.text);
     result = catalog_find(&clone->origin->history, NULL, settings_of(clone)->base, &snapshot);

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from harness.cache import MIB, cache, cache_options, read_file
-from harness.programs import pvnfs, run
+from harness.programs import PATIENCE, pvnfs, shell
 from harness.snapshots import Target, bytes_used, part_of
 from harness.trees import describe_tree
 
@@ -20,12 +20,22 @@ NFS3ERR_NOTSUPP = 10004
 AS_SYMLINK = f"XSym\n0001\n{hashlib.md5(b't').hexdigest()}\nt\n"  # with padding, as SMB keeps one
 
 
-def shell(script, where):
-    run("sh", "-ec", script, cwd=where)
-
-
 def contents(top) -> dict:
     return {name: (f["contents"], f["names"]) for name, f in describe_tree(top).items()}
+
+
+def test_a_local_origin_that_the_sandbox_bars_is_named_with_the_cure(lab):
+    origin, clone = lab.source("local"), part_of(lab.source("nfs4.2"), "clone", make=False)
+    (origin.directory / "file").write_text("base")
+    Target(origin).snapshot("create", "base")
+    Target(origin).clone("base", clone)
+
+    refused = lab.daemon(clone, ready=False)
+    assert refused.process.wait(PATIENCE) == 1
+    assert f"{origin.directory} is out of reach" in refused.log()
+    assert "--allow-path" in refused.log()
+    daemon = lab.daemon(clone, "--allow-path", origin.directory)
+    assert read_file(lab.virtiofs(daemon), "file") == b"base"
 
 
 @pytest.mark.parametrize("kind", ["nfs4.2", "smb", "local"])

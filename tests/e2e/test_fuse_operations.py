@@ -9,7 +9,7 @@ import struct
 
 import pytest
 from harness import fuse
-from harness.fuse import ROOT, Op
+from harness.fuse import PUNCH_HOLE, ROOT, Op
 from harness.nfs_server import SOURCE_KINDS
 from harness.virtiofs import fails
 
@@ -17,7 +17,6 @@ pytestmark = pytest.mark.sanitize
 
 MIB = 1 << 20
 RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
-PUNCH_HOLE = 3  # with KEEP_SIZE
 
 
 @pytest.fixture(scope="module", params=SOURCE_KINDS)

@@ -230,6 +230,15 @@ def test_a_guest_can_start_before_the_nas(lab, launch, nfs_server, placeholder):
     assert (nfs_server.directory / "new").is_dir()
 
 
+def test_a_client_sees_the_daemon_and_not_its_launcher(launch, folder):
+    launched = launch(None, "--shared-dir", folder)
+    wait_until(lambda: "serving" in launched.log(), "the daemon")
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(launched.socket))
+        peer = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        assert os.path.samefile(f"/proc/{peer}/exe", PVNFSD)
+
+
 def test_a_descriptor_that_does_not_listen(lab, folder):
     with (folder / "file").open() as file:
         command = [PVNFSD, f"--fd={file.fileno()}", "--shared-dir", folder]

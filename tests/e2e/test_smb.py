@@ -8,13 +8,12 @@ import time
 from fcntl import F_RDLCK, F_UNLCK, F_WRLCK, LOCK_EX, LOCK_NB, lockf
 
 import pytest
-from harness.fuse import ROOT
+from harness.fuse import PUNCH_HOLE, ROOT
 from harness.programs import pvnfs, run, wait_until
 
 pytestmark = pytest.mark.sanitize
 
 OWNER = 7
-PUNCH_HOLE = 3  # with KEEP_SIZE
 
 
 @pytest.fixture

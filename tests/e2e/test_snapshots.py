@@ -10,7 +10,7 @@ import time
 import pytest
 from harness.cache import KIB, MIB, cache, cache_options, crash, holding_back, read_file
 from harness.fuse import ROOT
-from harness.programs import PVNFSD, pvnfs, run, wait_until
+from harness.programs import PVNFSD, pvnfs, run, shell, wait_until
 from harness.snapshots import Target, bytes_used, live_tree, part_of
 from harness.trees import describe_tree
 
@@ -36,10 +36,6 @@ CHANGE_TREE = """
     truncate -s 100 cut; chmod 600 cut
     echo start | dd of=sparse conv=notrunc status=none
 """
-
-
-def shell(script, where):
-    run("sh", "-ec", script, cwd=where)
 
 
 def overwrite(path, data, offset=0):

@@ -8,6 +8,7 @@ ROOT = 1
 HEADER_IN = struct.Struct("<IIQQIIII")  # len, opcode, unique, node, uid, gid, pid, extensions
 HEADER_OUT = struct.Struct("<IiQ")  # len, error, unique
 END_OF_FILE = 2**63 - 1  # of a lock
+PUNCH_HOLE = 3  # with KEEP_SIZE
 
 Op = IntEnum(
     "Op",

@@ -28,6 +28,10 @@ def run(*command, status=0, timeout=PATIENCE, text=True, **options):
     return expect_status(result, status)
 
 
+def shell(script, where):
+    run("sh", "-ec", script, cwd=where)
+
+
 def expect_status(result, status):
     assert status is None or result.returncode == status, (
         f"{result.args} exited with {result.returncode}\n"
