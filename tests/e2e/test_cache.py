@@ -270,6 +270,22 @@ def test_the_write_budget_outlasts_a_restart(lab, server):
 
 
 @pytest.mark.sanitize
+def test_damage_within_a_large_unaligned_read_is_not_delivered(lab, server):
+    options = cache_options(lab)
+    daemon, fs = start(lab, server, options)
+    cache(daemon, "warm", "default", "tree/big")
+    big, file = (server.directory / "tree/big").read_bytes(), fs.open_path("tree/big")
+    offset, size = 5000, 300_001
+    assert fs.read(file, size, offset) == big[offset:][:size]
+
+    with store_file(options).open("r+b") as store:
+        store.seek(store.read().index(big[21 * 4 * KIB :][: 4 * KIB]) + 9)
+        store.write(b"damage")
+    assert fs.read(file, size, offset) == big[offset:][:size]
+    assert "found damaged data" in daemon.log()
+
+
+@pytest.mark.sanitize
 def test_drop_and_check(lab, server):
     options = cache_options(lab)
     daemon, fs = start(lab, server, options)

@@ -119,8 +119,9 @@ static void offloaded_calls_run_on_other_threads(void **state)
     assert_int_equal(run(offload_many), MANY);
 }
 
-static void return_at_once(void *arg)
+static void wait_for_the_others(void *arg)
 {
+    coro_sleep(0, "the rest of the crowd");
     ++*(int *)arg;
 }
 
@@ -136,7 +137,7 @@ static int spawn_a_crowd(void *arg)
     struct coro_group group = {0};
     int count = 0;
     for (int i = 0; i < CROWD; i++)
-        coro_group_spawn(&group, return_at_once, &count);
+        coro_group_spawn(&group, wait_for_the_others, &count);
     coro_group_wait(&group, "the crowd");
     return count;
 }
@@ -144,6 +145,29 @@ static int spawn_a_crowd(void *arg)
 static void the_requests_of_many_shares_fit_at_once(void **state)
 {
     assert_int_equal(run(spawn_a_crowd), CROWD);
+}
+
+static void note_stack(void *arg)
+{
+    *(void **)arg = __builtin_frame_address(0);
+}
+
+static int count_stacks(void *arg)
+{
+    struct coro_group group = {0};
+    void *frames[32];
+    int count = 1;
+    for (size_t i = 0; i < ARRAY_LEN(frames); i++)
+        coro_group_spawn(&group, note_stack, &frames[i]);
+    coro_group_wait(&group, "the batch");
+    for (size_t i = 1; i < ARRAY_LEN(frames); i++)
+        count += frames[i] != frames[i - 1];
+    return count;
+}
+
+static void those_that_never_wait_share_a_stack(void **state)
+{
+    assert_int_equal(run(count_stacks), 1);
 }
 
 int main(void)
@@ -154,6 +178,7 @@ int main(void)
         cmocka_unit_test(waits_end_at_their_deadline),
         cmocka_unit_test(offloaded_calls_run_on_other_threads),
         cmocka_unit_test(the_requests_of_many_shares_fit_at_once),
+        cmocka_unit_test(those_that_never_wait_share_a_stack),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
