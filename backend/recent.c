@@ -1,7 +1,6 @@
 #include "backend/recent.h"
 
 #include "core/hash.h"
-#include "core/loop.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -13,40 +12,48 @@ static struct recent_directory *place_of(struct recent *recent, const struct fs_
 
 static uint64_t key_of(const struct fs_handle *dir, const char *name)
 {
-    return 3 * fs_handle_hash(dir) + hash_bytes(name, strlen(name));
+    return 3 * fs_handle_hash(dir) + hash_bytes(name, strlen(name)) ?: 1;
 }
 
 struct recent_name recent_name_of(const struct fs_handle *dir, const char *name,
                                   const struct fs_entry *entry)
 {
-    return (struct recent_name){key_of(dir, name), loop_now() + RECENT_LIFE,
-                                S_ISDIR(entry->attr.mode), fs_handle_hash(&entry->handle),
-                                entry->attr.fileid};
+    return (struct recent_name){.key = key_of(dir, name),
+                                .is_directory = S_ISDIR(entry->attr.mode),
+                                .handle_hash = fs_handle_hash(&entry->handle),
+                                .fileid = entry->attr.fileid};
 }
 
 void recent_saw_name(struct recent *recent, const struct fs_handle *dir, const char *name,
-                     const struct fs_entry *entry)
+                     uint64_t asked, const struct fs_entry *entry)
 {
     struct recent_name seen = recent_name_of(dir, name, entry);
-    recent->names[seen.key % RECENT_NAMES] = seen;
+    struct recent_name *place = &recent->names[seen.key % RECENT_NAMES];
 
-    /* The caller now has attributes that may be newer than those kept here. */
-    struct recent_directory *place = place_of(recent, &entry->handle);
-    if (seen.is_directory && fs_handle_equal(&place->handle, &entry->handle))
-        place->handle.size = 0;
+    seen.since = asked;
+    if (asked >= place->since)
+        *place = seen;
+    recent_saw_object(recent, &entry->handle, &entry->attr);
 }
 
-bool recent_take_name(struct recent *recent, const struct fs_handle *dir, const char *name,
+bool recent_find_name(const struct recent *recent, const struct fs_handle *dir, const char *name,
                       struct recent_name *out)
 {
     uint64_t key = key_of(dir, name);
-    struct recent_name *known = &recent->names[key % RECENT_NAMES];
-    if (known->key != key || known->expires <= loop_now())
-        return false;
-    if (out)
-        *out = *known;
-    known->expires = 0;
-    return true;
+    *out = recent->names[key % RECENT_NAMES];
+    return out->key == key && now_ns() - out->since < RECENT_LIFE;
+}
+
+void recent_forget_name(struct recent *recent, const struct fs_handle *dir, const char *name)
+{
+    recent->names[key_of(dir, name) % RECENT_NAMES] = (struct recent_name){.since = now_ns()};
+}
+
+void recent_saw_object(struct recent *recent, const struct fs_handle *handle,
+                       const struct fs_attr *attr)
+{
+    if (S_ISDIR(attr->mode))
+        recent_changed_object(recent, handle);
 }
 
 /* The server may have carried out overlapping changes in either order. */

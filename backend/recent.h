@@ -15,8 +15,8 @@
  * a change whose reply was lost.
  */
 struct recent_name {
-    uint64_t key;
-    uint64_t expires : 63;
+    uint64_t key;        /* 0 if nothing is known */
+    uint64_t since : 63; /* when it was asked for, or when a name of this place last changed */
     uint64_t is_directory : 1;
     uint64_t handle_hash, fileid;
 };
@@ -35,17 +35,24 @@ struct recent {
     struct recent_name names[RECENT_NAMES];
 };
 
+/* Each `asked` below is now_ns() from before the request was sent. Replies come in any order. */
+
 struct recent_name recent_name_of(const struct fs_handle *dir, const char *name,
                                   const struct fs_entry *entry);
 void recent_saw_name(struct recent *recent, const struct fs_handle *dir, const char *name,
-                     const struct fs_entry *entry);
-/* Forgets the name. Returns whether it was known; `out` may be NULL. */
-bool recent_take_name(struct recent *recent, const struct fs_handle *dir, const char *name,
+                     uint64_t asked, const struct fs_entry *entry);
+bool recent_find_name(const struct recent *recent, const struct fs_handle *dir, const char *name,
                       struct recent_name *out);
+/* Follows each request that may have changed the name, or has found it missing. */
+void recent_forget_name(struct recent *recent, const struct fs_handle *dir, const char *name);
+
+/* Follows each reply that has an object's attributes, which may be newer than those kept here. */
+void recent_saw_object(struct recent *recent, const struct fs_handle *handle,
+                       const struct fs_attr *attr);
 
 /*
  * One of the next three follows each request that may have changed a directory, whatever its
- * result. `asked` is now_ns() from before it was sent, and `after` is NULL if the reply had none.
+ * result. `after` is NULL if the reply had none.
  */
 void recent_changed_names(struct recent *recent, const struct fs_handle *dir, uint64_t asked,
                           const struct fs_attr *after);

@@ -23,9 +23,11 @@ int nfs3_op_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_h
     struct nfs3_request request = {NFS3_GETATTR, .object = nfs3_handle(handle)};
     struct nfs3_reply reply;
     int result = ask(nfs3_of(fs), cred, &request, &reply);
-    if (!result)
-        *out = reply.entry.attr;
-    return result;
+    if (result)
+        return result;
+    *out = reply.entry.attr;
+    recent_saw_object(&nfs3_of(fs)->recent, handle, out);
+    return 0;
 }
 
 bool nfs3_op_recall(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
@@ -55,14 +57,18 @@ int nfs3_op_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     struct nfs3 *nfs = nfs3_of(fs);
     struct nfs3_request request = {NFS3_LOOKUP, .name = nfs3_name(dir, name)};
     struct nfs3_reply reply;
+    uint64_t asked = now_ns();
     int result = ask(nfs, cred, &request, &reply);
+    if (!result) {
+        out->handle = reply.entry.handle;
+        result = nfs3_attr_of(nfs, cred, &out->handle, &reply, &out->attr);
+        result = result == -ESTALE ? -ENOENT : result; /* it went between the two requests */
+    }
     if (result)
-        return result;
-    out->handle = reply.entry.handle;
-    result = nfs3_attr_of(nfs, cred, &out->handle, &reply, &out->attr);
-    if (!result)
-        recent_saw_name(&nfs->recent, dir, name, out);
-    return result == -ESTALE ? -ENOENT : result; /* it went between the two requests */
+        recent_forget_name(&nfs->recent, dir, name);
+    else
+        recent_saw_name(&nfs->recent, dir, name, asked, out);
+    return result;
 }
 
 int nfs3_access(struct nfs3 *nfs, const struct fs_cred *cred, const struct fs_handle *handle,

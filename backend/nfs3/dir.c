@@ -36,6 +36,7 @@ struct dir {
 struct batch {
     bool plus;
     uint32_t size;
+    uint64_t asked;
     struct nfs3_reply reply;
     uint8_t room[NFS3_SMALL_REPLY + BATCH_MAX];
 };
@@ -75,6 +76,7 @@ static YIELDS int request_batch(struct dir *dir, uint64_t cookie, struct batch *
         memcpy(batch->plus ? request.readdirplus.cookieverf : request.readdir.cookieverf,
                dir->verifier, sizeof(dir->verifier));
 
+    batch->asked = now_ns();
     int result = nfs3_call_into(dir->nfs, &dir->cred, &request, &batch->reply, batch->room,
                                 sizeof(batch->room));
     if (!result)
@@ -174,7 +176,8 @@ static bool offer_dots(const struct dir *dir, struct fs_listing *listing, uint64
     return cookie == COOKIE_AFTER_DOTS || listing->emit(listing, &dots);
 }
 
-static bool offer(struct dir *dir, struct fs_listing *listing, const struct nfs3_dirent *from)
+static bool offer(struct dir *dir, struct fs_listing *listing, const struct nfs3_dirent *from,
+                  uint64_t asked)
 {
     struct fs_dirent dirent = {
         .name = from->name,
@@ -186,7 +189,7 @@ static bool offer(struct dir *dir, struct fs_listing *listing, const struct nfs3
     if (!listing->emit(listing, &dirent))
         return false;
     if (dirent.entry)
-        recent_saw_name(&dir->nfs->recent, &dir->handle, from->name, dirent.entry);
+        recent_saw_name(&dir->nfs->recent, &dir->handle, from->name, asked, dirent.entry);
     dir->last_cookie = from->cookie;
     memcpy(dir->last_name, from->name, strlen(from->name) + 1);
     return true;
@@ -202,7 +205,7 @@ static bool offer_batch(struct dir *dir, struct fs_listing *listing, struct batc
         *cookie = dirent.cookie;
         if (!dirent.name[0] || is_dot(dirent.name))
             continue;
-        if (!offer(dir, listing, &dirent))
+        if (!offer(dir, listing, &dirent, batch->asked))
             return true;
         any = true;
     }

@@ -23,6 +23,7 @@ struct change {
 
     bool existed, exists;
     uint64_t meant; /* the hash of the handle that it stood for */
+    uint64_t ended; /* when the request did */
     struct fs_entry before, after;
     struct nfs3_reply reply;
 };
@@ -55,12 +56,13 @@ static bool name_changed(const struct change *change)
 }
 
 /* `result` is that of the request, which was sent after `asked`. */
-static void note_change(const struct change *change, uint32_t procedure, uint64_t asked, int result)
+static void note_change(struct change *change, uint32_t procedure, uint64_t asked, int result)
 {
     struct recent *recent = &change->nfs->recent;
     const struct nfs3_reply *reply = &change->reply;
 
-    recent_take_name(recent, change->dir, change->name, NULL);
+    recent_forget_name(recent, change->dir, change->name);
+    change->ended = now_ns();
     if (procedure == NFS3_RMDIR || procedure == NFS3_RENAME)
         recent_changed_tree(recent);
     else
@@ -229,7 +231,7 @@ int nfs3_op_make(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     struct change change = {.nfs = nfs3_of(fs), .cred = cred, .dir = dir, .name = name};
     int result = make(&change, what, out);
     if (!result)
-        recent_saw_name(&change.nfs->recent, dir, name, out);
+        recent_saw_name(&change.nfs->recent, dir, name, change.ended, out);
     return result;
 }
 
@@ -268,7 +270,7 @@ int nfs3_op_link(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
 static YIELDS int expect_victim(struct change *change, bool directory)
 {
     struct recent_name known;
-    if (recent_take_name(&change->nfs->recent, change->dir, change->name, &known) &&
+    if (recent_find_name(&change->nfs->recent, change->dir, change->name, &known) &&
         known.is_directory == directory) {
         change->existed = true;
         change->meant = known.handle_hash;
@@ -339,6 +341,6 @@ int nfs3_op_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_ha
     int result = expect_name(&change, true);
     if (!result)
         result = carry_out(&change, &request);
-    recent_take_name(&change.nfs->recent, to_dir, to_name, NULL);
+    recent_forget_name(&change.nfs->recent, to_dir, to_name);
     return result == NAME_CHANGED ? check_arrived(&change, to_dir, to_name) : result;
 }

@@ -93,6 +93,7 @@ struct batch {
     struct fs_listing *listing;
     uint64_t cookie; /* of the last entry seen */
     uint64_t attrs;
+    uint64_t asked;
     bool offered;
     struct compound c;
     uint8_t reply[LISTING_MAX + NFS4_OVERHEAD];
@@ -109,6 +110,7 @@ static int fetch(struct batch *batch, uint64_t cookie)
     compound_begin(c, batch->nfs, &dir->cred, &dir->handle);
     compound_use_reply(c, batch->reply, sizeof(batch->reply));
     nfs4_put_readdir(&c->request, cookie, cookie ? dir->verifier : 0, (uint32_t)size, batch->attrs);
+    batch->asked = now_ns();
     int result = nfs4_ask(c, NULL);
     if (result)
         return result;
@@ -178,7 +180,8 @@ static bool offer_entry(struct batch *batch, const struct nfs4_dirent *found)
     if (batch->listing->with_entries && attrs->entry.handle.size && nfs4_attrs_usable(attrs))
         dirent.entry = &attrs->entry;
     if (dirent.entry)
-        recent_saw_name(&batch->nfs->recent, &batch->dir->handle, found->name, dirent.entry);
+        recent_saw_name(&batch->nfs->recent, &batch->dir->handle, found->name, batch->asked,
+                        dirent.entry);
     return offer(batch, &dirent);
 }
 

@@ -7,8 +7,7 @@
  * - A new object is stamped with this host's time as its access time. If a second try finds the
  *   name taken, the stamp tells whether that was by the first.
  * - Before a removal or renaming, we know which object the name means, and try again only while it
- *   still does. Callers have nearly always just looked the name up, and backend/recent.h keeps
- *   what they found.
+ *   still does. For a removal, a lookup within the last second will do.
  */
 #include "backend/nfs4/ops.h"
 #include "backend/nfs4/records.h"
@@ -53,9 +52,12 @@ static int look_up(struct nfs4 *nfs, const struct fs_cred *cred, const struct fs
 int nfs4_lookup(struct fs *fs, const struct fs_cred *cred, const struct fs_handle *dir,
                 const char *name, struct fs_entry *out)
 {
+    uint64_t asked = now_ns();
     int result = look_up(nfs4_of(fs), cred, dir, name, out);
-    if (!result)
-        recent_saw_name(&nfs4_of(fs)->recent, dir, name, out);
+    if (result)
+        recent_forget_name(&nfs4_of(fs)->recent, dir, name);
+    else
+        recent_saw_name(&nfs4_of(fs)->recent, dir, name, asked, out);
     return result;
 }
 
@@ -130,6 +132,8 @@ static int finish_making(struct compound *c, int result, const struct making *ma
     if (decoded)
         nfs4_get_op(&c->in, OP_PUTFH);
     note_change(c, decoded, making->dir, making->asked);
+    recent_forget_name(&c->nfs->recent, making->dir, making->name);
+    uint64_t ended = now_ns();
     if (result && !taken)
         return in_directory(result);
     if (!decoded)
@@ -137,7 +141,7 @@ static int finish_making(struct compound *c, int result, const struct making *ma
     if (taken && (result == -ENOENT || (!result && !made_by_us(c, making, out))))
         return -EEXIST;
     if (!result)
-        recent_saw_name(&c->nfs->recent, making->dir, making->name, out);
+        recent_saw_name(&c->nfs->recent, making->dir, making->name, ended, out);
     return result;
 }
 
@@ -215,7 +219,7 @@ int nfs4_link(struct fs *fs, const struct fs_cred *cred, const struct fs_handle 
     nfs4_put_op(&c.request, OP_RESTOREFH);
     nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
     int result = nfs4_change(&c, NULL);
-    recent_take_name(&c.nfs->recent, dir, name, NULL);
+    recent_forget_name(&c.nfs->recent, dir, name);
     recent_changed_object(&c.nfs->recent, dir);
 
     struct fs_entry found;
@@ -243,13 +247,6 @@ static int identify_now(struct nfs4 *nfs, const struct fs_cred *cred, const stru
     if (!result)
         *out = recent_name_of(dir, name, &entry);
     return result;
-}
-
-static int identify(struct nfs4 *nfs, const struct fs_cred *cred, const struct fs_handle *dir,
-                    const char *name, struct recent_name *out)
-{
-    return recent_take_name(&nfs->recent, dir, name, out) ? 0
-                                                          : identify_now(nfs, cred, dir, name, out);
 }
 
 /*
@@ -289,7 +286,9 @@ static int remove_name(struct nfs4 *nfs, const struct fs_cred *cred, const struc
                        const char *name, bool directory)
 {
     struct recent_name before;
-    int result = identify(nfs, cred, dir, name, &before);
+    int result = recent_find_name(&nfs->recent, dir, name, &before)
+                     ? 0
+                     : identify_now(nfs, cred, dir, name, &before);
     if (result)
         return result;
 
@@ -305,6 +304,7 @@ static int remove_name(struct nfs4 *nfs, const struct fs_cred *cred, const struc
         nfs4_put_getattr(&c.request, NFS4_STAT_ATTRS);
     uint64_t asked = now_ns();
     result = take_name_away(&c, dir, name, &before);
+    recent_forget_name(&nfs->recent, dir, name);
     if (directory)
         recent_changed_tree(&nfs->recent);
     else
@@ -334,7 +334,7 @@ int nfs4_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
 {
     struct nfs4 *nfs = nfs4_of(fs);
     struct recent_name before, target;
-    int result = flags ? -EINVAL : identify(nfs, cred, from_dir, from_name, &before);
+    int result = flags ? -EINVAL : identify_now(nfs, cred, from_dir, from_name, &before);
     if (result)
         return result;
 
@@ -345,7 +345,8 @@ int nfs4_rename(struct fs *fs, const struct fs_cred *cred, const struct fs_handl
     nfs4_put_rename(&c.request, from_name, to_name);
     compound_mark_change(&c);
     result = take_name_away(&c, from_dir, from_name, &before);
-    recent_take_name(&nfs->recent, to_dir, to_name, NULL);
+    recent_forget_name(&nfs->recent, from_dir, from_name);
+    recent_forget_name(&nfs->recent, to_dir, to_name);
     recent_changed_tree(&nfs->recent);
     if (result != -ECONNRESET)
         return in_directory(result);

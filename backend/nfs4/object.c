@@ -49,7 +49,8 @@ int nfs4_getattr(struct fs *fs, const struct fs_cred *cred, const struct fs_hand
     int result = nfs4_ask(&c, NULL);
     if (result)
         return result;
-    nfs4_decode_attr(&c, out);
+    if (nfs4_decode_attr(&c, out))
+        recent_saw_object(&c.nfs->recent, handle, out);
     return compound_decoded(&c);
 }
 

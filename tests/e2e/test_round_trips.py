@@ -187,6 +187,86 @@ def test_a_lost_removal_is_judged_by_the_names_last_object(lab, version, moment)
     assert not os.listdir(share.directory)
 
 
+def lose(share, version, name, moment=BEFORE):
+    """NFSv4 knows what became of a request unless its session goes too."""
+    meanwhile = None if version == "3" else share.proxy.server.restart
+    return share.proxy.cut_at(name, moment=moment, meanwhile=meanwhile)
+
+
+def another_client(lab, share):
+    return lab.virtiofs(lab.daemon(share.proxy.server.url("3"), "--cache", "never"))
+
+
+@pytest.mark.parametrize("change", ["rename", "recreate"])
+def test_a_late_lookup_does_not_undo_our_own_change(lab, version, change):
+    share = serve(lab, version)
+    fs = share.fs
+    for name in "name", "temporary":
+        fs.symlink(ROOT, name, "target")
+    held = share.proxy.hold_reply("LOOKUP")
+    lookup = fs.start.lookup(ROOT, "name")
+    held.wait()
+    if change == "rename":
+        fs.rename(ROOT, "temporary", ROOT, "name")
+    else:
+        fs.unlink(ROOT, "name")
+        fs.symlink(ROOT, "name", "new")
+    held.release()
+    lookup.result()
+
+    lost = lose(share, version, "REMOVE")
+    fs.unlink(ROOT, "name")
+    lost.wait()
+    assert "name" not in os.listdir(share.directory)
+
+
+def test_a_lost_rename_is_not_judged_by_an_old_listing(lab, version):
+    share = serve(lab, version)
+    other = another_client(lab, share)
+    for name in "from", "new":
+        other.symlink(ROOT, name, name)
+    share.fs.listdir(ROOT, plus=True)
+    other.rename(ROOT, "new", ROOT, "from")
+    lost = lose(share, version, "RENAME", AFTER)
+    share.fs.rename(ROOT, "from", ROOT, "to")
+    lost.wait()
+    assert os.readlink(share.directory / "to") == "new"
+
+
+def test_a_name_that_was_found_missing_cannot_be_removed(lab, version):
+    share = serve(lab, version)
+    other = another_client(lab, share)
+    other.symlink(ROOT, "job", "target")
+    share.fs.lookup(ROOT, "job")
+    other.unlink(ROOT, "job")
+    assert fails(share.fs.start.lookup(ROOT, "job")) == errno.ENOENT
+    lose(share, version, "REMOVE")
+    assert fails(share.fs.start.unlink(ROOT, "job")) == errno.ENOENT
+
+
+@pytest.mark.parametrize("question", ["getattr", "lookup"])
+def test_a_late_reply_does_not_bring_old_attributes_back(lab, version, question):
+    share = serve(lab, version)
+    fs, other = share.fs, another_client(lab, share)
+    node = fs.mkdir(ROOT, "directory", 0o777).node
+    held = share.proxy.hold_reply("SYMLINK", "CREATE")
+    making = fs.start.symlink(node, "symlink", "target")
+    held.wait()
+    other.setattr(other.resolve("directory"), mode=0o700)
+    told = fs.getattr(node) if question == "getattr" else fs.lookup(ROOT, "directory").attr
+    held.release()
+    making.result()
+    assert told.mode == fs.getattr(node).mode == stat.S_IFDIR | 0o700
+
+
+def test_a_change_whose_reply_is_cut_short_still_succeeds(lab, version):
+    share = serve(lab, version)
+    share.proxy.rewrite = lambda call, reply: (
+        reply[:-8] if call.name in ("CREATE", "MKDIR", "REMOVE") else reply
+    )
+    assert questions_after(share, lambda name: share.fs.mkdir(ROOT, name)) == len(NAMES)
+
+
 def test_the_wrong_kind_of_removal_is_still_refused(lab, version):
     fs = serve(lab, version).fs
     fs.mkdir(ROOT, "directory")

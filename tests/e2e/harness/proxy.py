@@ -6,6 +6,7 @@ proxy.cut()                          # resets every connection
 trap = proxy.cut_at("RENAME")        # the server carries out the next one, and its reply is lost
 trap.wait()
 proxy.refuse(DELAY, "WRITE", times=3)
+trap = proxy.hold_reply("LOOKUP")    # later replies overtake it, until trap.release()
 with proxy.black_hole(): ...         # nothing passes, and nothing is refused
 proxy.crash()                        # the server restarts without its unstable writes
 """
@@ -26,6 +27,7 @@ from .programs import PATIENCE
 
 # When a trap cuts the connection.
 BEFORE, IN_CALL, AFTER, IN_REPLY = MOMENTS = ("before", "in call", "after", "in reply")
+HELD = "held"
 MAKING = ("CREATE", "OPEN", "MKDIR", "MKNOD")
 
 
@@ -37,6 +39,7 @@ class Trap:
     times: int = 1
     meanwhile: Callable[[], object] | None = None
     before_cut: Callable[[], object] | None = None
+    release: Callable[[], None] | None = None  # sends a reply that is held
     sprung: threading.Event = field(default_factory=threading.Event)
 
     def wait(self):
@@ -111,7 +114,7 @@ class Link:
                 return
             trap = proxy.take_trap(call)
             status = proxy.status_after_sequence(call, trap)
-            passes = status or not trap or trap.moment in (AFTER, IN_REPLY)
+            passes = status or not trap or trap.moment in (AFTER, IN_REPLY, HELD)
             if passes:
                 answered = (lambda _: None) if status else proxy.amnesia.sending(call)
                 self.forwarded[call.xid] = Forwarded(call, trap, answered, status)
@@ -136,7 +139,10 @@ class Link:
         if self.proxy.delay:
             time.sleep(self.proxy.delay)
 
-        if sent.trap and sent.trap.moment:
+        if sent.trap and sent.trap.moment == HELD:
+            sent.trap.release = lambda: self._to_client(framed(record))
+            sent.trap.sprung.set()
+        elif sent.trap and sent.trap.moment:
             if sent.trap.moment == IN_REPLY:
                 self._to_client(framed(record)[: len(record) // 2])
             self._spring(sent.trap)
@@ -191,6 +197,9 @@ class FaultProxy:
     def cut_at(self, *names: str, moment=AFTER, meanwhile=None) -> Trap:
         """Cuts at the next such call. `meanwhile` (not crash) runs before the client gets back."""
         return self._set(Trap(names, moment=moment, meanwhile=meanwhile))
+
+    def hold_reply(self, *names: str) -> Trap:
+        return self._set(Trap(names, moment=HELD))
 
     def refuse(self, status: int, *names: str, times=1) -> Trap:
         """Answers the next such calls with an NFS error, and does not carry them out."""
