@@ -1,4 +1,4 @@
-"""Records that are stored or handed over as they lie in memory change only with their version.
+"""Records and constants that are stored or handed over change only with their format's version.
 
 Run as a program, this writes the file in tests/layouts/ for each version that has none.
 """
@@ -15,6 +15,8 @@ from harness.programs import TOP
 VERSIONS = {
     "vault": ("core/vault.h", "VAULT_VERSION"),
     "store": ("cache/store/format.h", "STORE_VERSION"),
+    "journal": ("snapshot/record.h", "FORMAT_VERSION"),
+    "trace": ("trace/codec.h", "TRACE_VERSION"),
 }
 
 # Besides each VAULT_RECORD, and whatever these embed.
@@ -33,13 +35,36 @@ VAULT_TYPES = {
     "stack/source.h": ["enum nfs_version"],
 }
 
+# These two are encoded field by field, so the samples guard the rest.
+ENCODED_TYPES = {
+    "journal": {
+        "snapshot/record.c": ["enum record_type"],
+        "snapshot/state.h": [
+            "enum object_flag",
+            "enum delta_flag",
+            "enum setting_flag",
+            "enum clone_phase",
+        ],
+    },
+    "trace": {
+        "core/fs.h": ["enum fs_set"],
+        "trace/codec.h": ["enum trace_kind", "enum trace_op", "enum trace_flag"],
+    },
+}
+
+
+def pairs(types: dict[str, list[str]]) -> list[tuple[str, str]]:
+    return [(path, title) for path, titles in types.items() for title in titles]
+
 
 def types_of(name: str) -> list[tuple[str, str]]:
+    if name in ENCODED_TYPES:
+        return pairs(ENCODED_TYPES[name])
     if name == "store":
         path = VERSIONS[name][0]
         titles = re.findall(r"^((?:struct|union|enum) \w+) \{", (TOP / path).read_text(), re.M)
         return [(path, title) for title in titles]
-    found = [(path, title) for path, titles in VAULT_TYPES.items() for title in titles]
+    found = pairs(VAULT_TYPES)
     for folder in re.findall(r"^subdir\('(.*)'\)", (TOP / "meson.build").read_text(), re.M):
         for path in (TOP / folder).rglob("*.[ch]"):
             titles = re.findall(r"^VAULT_RECORD\((.*?),", path.read_text(), re.M)
