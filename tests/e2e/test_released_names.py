@@ -15,6 +15,7 @@ from test_workloads import ICF
 
 LIST = (TOP / "tests/released-names.txt").read_text()
 KEYS = re.findall(r"^(share|daemon) (\S+) = (.*)", LIST, re.MULTILINE)
+FLAGS = re.findall(r"^virtiofsd (.*)", LIST, re.MULTILINE)
 COMMANDS = re.findall(r"^([$!]) (.*)((?:\n  .*)*)", LIST, re.MULTILINE)
 EXCLUDES = {"shared-dir": "source", "cache-device": "cache-dir"}
 
@@ -32,7 +33,8 @@ def lay_out(folder):
 
 def test_no_line_of_the_list_is_passed_over():
     lines = [line for line in LIST.splitlines() if line and not line.startswith("#")]
-    assert len(lines) == len(KEYS) + sum(1 + names.count("\n") for _, _, names in COMMANDS)
+    of_commands = sum(1 + names.count("\n") for _, _, names in COMMANDS)
+    assert len(lines) == len(KEYS) + len(FLAGS) + of_commands
 
 
 @pytest.fixture
@@ -55,6 +57,23 @@ def test_keys_and_the_daemons_options(lab, taken_port):
         # It reads the words in order, so the last one is refused only if the others were not.
         word = f"--{key}={value}".replace("--source=", "--shared-dir=")
         assert "'--the-end'" in run(PVNFSD, word, "--the-end", cwd=folder, status=2).stderr
+
+
+def spellings(flag: str) -> set[str]:
+    if flag.startswith("-"):
+        return {flag}
+    name, equals, value = flag.partition("=")
+    items = flag, name.replace("-", "_") + equals + value
+    return {f"--{flag}", f"--{name} {value}", *(f"-o {item}" for item in items)}
+
+
+def test_virtiofsds_flags(lab):
+    """test_launchers.py checks what they do."""
+    folder = lay_out(lab.directory())
+    for flag in FLAGS:
+        for words in spellings(flag):
+            refusal = run(PVNFSD, *words.split(), "--the-end", cwd=folder, status=2).stderr
+            assert "'--the-end'" in refusal, words
 
 
 def test_no_abbreviation_becomes_a_name():
