@@ -12,17 +12,20 @@ import re
 import socket
 import stat
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from harness import migration, samples
 from harness.acls import set_acl
 from harness.cache import KIB, MIB, cache, crash, let_age, read_file
+from harness.capture import Tap, Wire, pcap
 from harness.fuse import ROOT
 from harness.lab import Lab
 from harness.programs import pvnfs, run, wait_until
 from harness.samples import HOLDER, NEVER, WAITER, digest, source_in, tree_lines
-from harness.snapshots import Target
-from harness.trace import Recording, mix
+from harness.snapshots import Target, part_of
+from harness.trace import Recording, mix, trace
 
 CLONE_NEWNS, CLONE_NEWUTS = 0x20000, 0x4000000
 CHUNK = 64 * KIB
@@ -42,7 +45,7 @@ def write_at(path: Path, offset: int, data: bytes):
         file.write(data)
 
 
-def build_tree(top: Path, has_xattrs: bool):
+def build_files(top: Path):
     (top / "tree0/deep").mkdir(parents=True)
     names = ["untouched", "owned", "linked", "sparse", "é and a space", "tree0/deep/file"]
     for name in names + [f"{fate}{n}" for fate in ("removed", "replaced") for n in ROUNDS]:
@@ -52,6 +55,10 @@ def build_tree(top: Path, has_xattrs: bool):
     write_at(top / "sparse", 4 * MIB + CHUNK, b"beyond the first 64 chunks")
     os.link(top / "linked", top / "tree0/link")
     os.symlink("untouched", top / "symlink")
+
+
+def build_tree(top: Path, has_xattrs: bool):
+    build_files(top)
     os.mkfifo(top / "fifo")
     os.mknod(top / "device", stat.S_IFCHR | 0o600, os.makedev(1, 3))
     os.chown(top / "owned", *USER)
@@ -62,8 +69,8 @@ def build_tree(top: Path, has_xattrs: bool):
         set_acl(top / "guarded", {USER[0]: 0}, 4, 4, 4)
 
 
-def change_tree(top: Path, n: int):
-    """Makes every kind of change that a journal has a record for."""
+def change_files(top: Path, n: int):
+    """Makes the changes that SMB can keep."""
     write_at(top / "large", n * CHUNK // 2 - 10, text(f"round {n}", 5000))
     for offset in n * CHUNK, 4 * MIB + CHUNK + n:
         write_at(top / "sparse", offset, b"%d" % n)
@@ -78,6 +85,11 @@ def change_tree(top: Path, n: int):
     (top / f"removed{n}").unlink()
     (top / "symlink").unlink()
     os.symlink(f"target{n}", top / "symlink")
+
+
+def change_tree(top: Path, n: int):
+    """Makes every kind of change that a journal has a record for."""
+    change_files(top, n)
     os.chown(top / "device", n, n + 10)
     (top / "fifo").chmod(0o600 + n)
     if (top / "guarded").exists():
@@ -124,6 +136,32 @@ def make_clones(lab: Lab, server) -> dict:
     trees["clone-of-clone"] = tree_lines(mount.path)
     mount.stop()
     return trees
+
+
+def fill_smb_disk(disk: Path) -> dict:
+    with Lab(show_logs=False) as lab:
+        share = samples.serve_smb(lab, disk)
+        source, clone = part_of(share, "origin"), part_of(share, "clone", make=False)
+        mount, shown = lab.mount(source, *NEVER), {}
+        build_files(mount.path)
+        (mount.path / 'Mapped: "?').write_text("has characters that SMB forbids")
+        for n, name in enumerate(["one", "two", "full"], 1):
+            shown[name] = tree_lines(mount.path)
+            Target(mount).snapshot("create", name, *["--full"] * (name == "full"))
+            change_files(mount.path, n)
+        (mount.path / 'Mapped: "?').unlink()
+        assert {name: tree_lines(mount.path / ".snapshots" / name) for name in shown} == shown
+        mount.stop()
+
+        Target(source).clone("two", clone)
+        mount = lab.mount(clone, *NEVER)
+        change_files(mount.path, 3)
+        trees = {"inner": tree_lines(mount.path)}
+        Target(mount).snapshot("create", "inner")
+        change_files(mount.path, 4)
+        trees["clone"] = tree_lines(mount.path)
+        mount.stop()
+        return trees | {"shown": shown, "list": Target(source).report("list")["snapshots"]}
 
 
 def leave_a_dead_writer(lab: Lab, source):
@@ -190,6 +228,62 @@ def make_trace(lab: Lab, path: Path) -> dict:
         fs.unlink(folder, "link")
         assert fs.start.rmdir(folder, "inner").error()
     return {"operations": mix(path), "records": samples.trace_lines(path, lab.directory())}
+
+
+def converse(server, version: str) -> list:
+    """The messages between a daemon and its server, as a guest does a little of everything."""
+    (server.directory / version).mkdir()
+    (server.directory / version / "old").write_bytes(text("old", 5000))
+    with Lab(show_logs=False) as lab:
+        tap = Tap(server.port)
+        lab.callback(tap.close)
+        fs = lab.virtiofs(lab.daemon(server.url(version, f"/export/{version}", tap.port), *NEVER))
+        fs.listdir(ROOT, plus=True)
+        fs.read(fs.open_path("old"), 4096, 1000)
+        folder = fs.mkdir(ROOT, "folder").node
+        file = fs.create(folder, "new")
+        fs.write(file, bytes(3000), 5)
+        fs.close_file(file)
+        fs.rename(folder, "new", ROOT, "renamed")
+        assert fs.start.rmdir(ROOT, "missing").error()
+        return list(tap.messages)
+
+
+def trace_facts(path: Path) -> dict:
+    """What a summary takes from the header and the records, without its estimates."""
+    summary = trace("summary", path)
+    names = "origin", "anonymous", "clients", "operations", "total", "errors", "without_result"
+    return {name: summary[name] for name in names}
+
+
+def make_imported_traces(lab: Lab, out: Path) -> dict:
+    """Has a client for each version of NFS, whose last reply the capture lacks."""
+    server, capture, packets = lab.nfs_server(), lab.directory() / "capture", []
+    conversations = [converse(server, version)[:-1] for version in ("3", "4.2")]
+    for client, messages in zip(["192.0.2.10", "192.0.2.11"], conversations, strict=True):
+        start = conversations[0][0].time
+        packets += Wire(client=client).packets([replace(m, time=m.time - start) for m in messages])
+    capture.write_bytes(pcap(packets))
+    imported, key = out / "trace-imported", capture.with_name("key")
+    trace("import", capture, "-o", imported)
+    key.write_text("the key of the anonymous sample")
+    trace("anonymize", imported, "--key", key, "-o", out / "trace-anonymous")
+    return {
+        "records": samples.trace_lines(imported, lab.directory()),
+        "summaries": {path.name: trace_facts(path) for path in sorted(out.glob("trace-*"))},
+    }
+
+
+def make_comparison(lab: Lab, path: Path):
+    """Has every part, and a path that is skipped. Its figures mean nothing."""
+    folder = lab.directory()
+    options = "--quick --size 16M --seconds 0.1 --rounds 1 --runners native --networks fast"
+    options += " --workloads db --workers 1,2 --delays 0,500,1000"
+    options += " --paths direct,pvnfs,pvnfs-warm,disk-raw,re-export"
+    pvnfs("bench", "compare", "--out", "results", *options.split(), cwd=folder, timeout=600)
+    results = json.loads((folder / "results/results.json").read_text())
+    results["machine"] = dict.fromkeys(results["machine"], "left out")
+    write_json(path, results)
 
 
 def make_guest(lab: Lab, source, path: Path) -> dict:
@@ -261,6 +355,25 @@ def pack(path: Path, to: Path):
     to.write_bytes(lzma.compress(data, preset=9 | lzma.PRESET_EXTREME))
 
 
+def write_json(path: Path, content: dict):
+    path.write_text(json.dumps(content, indent=1) + "\n")
+
+
+@contextmanager
+def new_disk(lab: Lab, packed: Path):
+    image = lab.directory() / "disk"
+    run("mke2fs", "-qt", "ext4", "-b4096", "-I256", "-N1024", "-O^has_journal", image, "32M")
+    disk = samples.mount_disk(lab, image)
+    yield disk
+    for reserve in disk.glob("*/.pvnfs/reserve"):  # random filler, which nothing reads
+        write_at(reserve, 0, bytes(reserve.stat().st_size))
+    run("sync", "--file-system", disk)
+    run("fstrim", disk)
+    run("mount", "-o", "remount,ro", disk)
+    run("tune2fs", "-M", "", image)  # where it was last mounted
+    pack(image, packed)
+
+
 def main(out: Path):
     assert ctypes.CDLL(None).unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0
     run("mount", "--make-rprivate", "/")
@@ -268,20 +381,15 @@ def main(out: Path):
     os.umask(0o022)
     with Lab() as lab:
         scratch = lab.directory()
-        image = scratch / "disk"
-        run("mke2fs", "-qt", "ext4", "-b4096", "-I256", "-N1024", "-O^has_journal", image, "32M")
-        disk = samples.mount_disk(lab, image)
-        expected = fill_disk(disk, scratch, out)
-        for reserve in disk.glob("*/.pvnfs/reserve"):  # random filler, which nothing reads
-            write_at(reserve, 0, bytes(reserve.stat().st_size))
-        run("sync", "--file-system", disk)
-        run("fstrim", disk)
-        run("mount", "-o", "remount,ro", disk)
-        run("tune2fs", "-M", "", image)  # where it was last mounted
-        pack(image, out / "disk.xz")
+        with new_disk(lab, out / "disk.xz") as disk:
+            expected = fill_disk(disk, scratch, out)
         pack(scratch / "pvnfs.store", out / "store.xz")
+        with new_disk(lab, out / "disk-smb.xz") as disk:
+            write_json(out / "expected-smb.json", fill_smb_disk(disk))
+        write_json(out / "expected-imported.json", make_imported_traces(lab, out))
+        make_comparison(lab, out / "results.json")
     expected["made by"] = pvnfs("--version").stdout.strip()
-    (out / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    write_json(out / "expected.json", expected)
 
 
 if __name__ == "__main__":

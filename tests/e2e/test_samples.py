@@ -14,9 +14,10 @@ from harness.cache import cache, nas_reads, read_file
 from harness.fuse import ROOT, File, Op
 from harness.programs import SCRIPTS, pvnfs, run, wait_until
 from harness.samples import HOLDER, NEVER, STRANGER, WAITER, digest, source_in, tree_lines
-from harness.snapshots import Target
+from harness.snapshots import Target, part_of
 from harness.trace import mix, trace
 from harness.virtiofs import fails
+from test_released_names import fields
 
 RELEASES = sorted(folder.name for folder in samples.SAMPLES.iterdir())
 
@@ -88,6 +89,41 @@ def test_clones(lab, server, expected):
     assert tree_lines(second.directory) == trees["clone-of-clone"]
 
 
+@pytest.fixture
+def smb(lab, release):
+    """An origin, its clone, and what they hold."""
+    disk = samples.mount_disk(lab, unpack(release / "disk-smb.xz", lab.directory() / "disk"))
+    share = samples.serve_smb(lab, disk)
+    origin, clone = (part_of(share, name, make=False) for name in ("origin", "clone"))
+    return origin, clone, json.loads((release / "expected-smb.json").read_text())
+
+
+def test_snapshots_on_smb(lab, smb):
+    source, _, expected = smb
+    idle = Target(source)
+    assert "clone" in idle.refusal("delete", "two", "--yes")
+    for now, then in zip(idle.report("list")["snapshots"], expected["list"], strict=True):
+        assert then.items() <= now.items()
+
+    def assert_shown(mount):
+        top = mount.path / ".snapshots"
+        assert {name: tree_lines(top / name) for name in os.listdir(top)} == expected["shown"]
+        mount.stop()
+
+    assert_shown(lab.mount(source))
+    idle.snapshot("rollback", "one", "--yes")
+    assert samples.tree_served(lab, source) == expected["shown"]["one"]
+    assert_shown(lab.mount(source))
+
+
+def test_a_clone_on_smb(lab, smb):
+    _, clone, expected = smb
+    mount = lab.mount(clone)
+    assert tree_lines(mount.path) == expected["clone"]
+    (mount.path / "large").write_text("a change on top of the old ones")
+    assert tree_lines(mount.path / ".snapshots/inner") == expected["inner"]
+
+
 def test_a_store_with_a_write_back_log(lab, server, release, expected):
     source, folder = source_in(server, "logged"), lab.directory()
     unpack(release / "store.xz", folder / "pvnfs.store")
@@ -112,10 +148,47 @@ def test_a_trace(lab, release, expected):
     assert report["complete"] and report["differences"] == []
 
 
+def test_imported_traces(lab, release):
+    path = release / "trace-imported"
+    expected = json.loads((release / "expected-imported.json").read_text())
+    assert samples.trace_lines(path, lab.directory()) == expected["records"]
+    for name, facts in expected["summaries"].items():
+        assert samples.trimmed(trace("summary", release / name), like=facts) == facts
+        report = trace("replay", release / name, lab.directory(), "--pipeline", "1")
+        assert report["complete"] and report["differences"] == []
+
+
 def test_a_later_trace_is_refused(lab, release):
     data, later = (release / "trace").read_bytes(), lab.directory() / "later"
     later.write_bytes(data[:8] + b"\x63" + data[9:])
     assert "format version 99" in pvnfs("trace", "summary", later, status=1).stderr
+
+
+def render(results: dict, out: Path) -> tuple[dict, str]:
+    """The results as they are saved again, and the report."""
+    (out / "results.json").write_text(json.dumps(results))
+    pvnfs("bench", "compare", "--out", out, "--render")
+    return json.loads((out / "results.json").read_text()), (out / "report.html").read_text()
+
+
+def test_a_comparison_is_rendered_and_loses_nothing(release, tmp_path):
+    then = json.loads((release / "results.json").read_text())
+    now, _ = render(then, tmp_path)
+    assert set(fields(then)) <= set(fields(now))
+    then["summary"] = {"rates": then["summary"]["rates"]}  # verdicts may be judged anew
+    assert samples.trimmed(now, like=then) == then
+
+
+def test_each_of_the_daemons_figures_reaches_the_report(release, tmp_path):
+    results = json.loads((release / "results.json").read_text())
+    _, before = render(results, tmp_path)
+    for name in sorted({name for one in results["runs"] for name in one["daemon"]}):
+        for one in results["runs"]:
+            if name in one["daemon"]:
+                one["daemon"][name] += 1000
+        _, after = render(results, tmp_path)
+        assert after != before, name
+        before = after
 
 
 def stand_in_for(lab, guest: dict):

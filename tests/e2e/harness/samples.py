@@ -16,6 +16,7 @@ from pathlib import Path
 from .lab import Lab
 from .nfs_server import NfsServer, Source
 from .programs import TOP, pvnfs, run
+from .smb_server import SmbServer
 from .trace import FIELDS, records
 from .trees import describe_tree
 from .virtiofs import VirtioFs
@@ -62,6 +63,15 @@ def serve(lab: Lab, disk: Path, clients=()) -> NfsServer:
     return server
 
 
+def serve_smb(lab: Lab, disk: Path) -> Source:
+    lab.enter_context(own_network())
+    state = lab.directory()
+    (state / "port").write_text("445")
+    server = SmbServer(disk, state)
+    lab.callback(server.kill)
+    return Source("smb", server.url(), disk, server, server.login)
+
+
 def source_in(server: NfsServer, name: str, kind="nfs4.2") -> Source:
     directory = server.directory / name
     if kind == "local":
@@ -90,6 +100,14 @@ def tree_lines(top: Path) -> dict[str, str]:
     return {name: line(name, facts) for name, facts in describe_tree(top).items() if is_live(name)}
 
 
+def tree_served(lab: Lab, source: Source) -> dict[str, str]:
+    """For SMB, whose server keeps symlinks and attributes in forms of its own."""
+    mount = lab.mount(source, *NEVER)
+    tree = tree_lines(mount.path)
+    mount.stop()
+    return tree
+
+
 def xattrs(path: Path) -> list[str]:
     try:
         return sorted(os.listxattr(path))
@@ -98,15 +116,24 @@ def xattrs(path: Path) -> list[str]:
         return []
 
 
-def trace_lines(trace: Path, scratch: Path) -> list[str]:
+def trace_lines(path: Path, scratch: Path) -> list[str]:
     """Each record as the product reads it, which shows in the copy that `anonymize` makes."""
     (scratch / "key").write_text("the key of the samples")
-    pvnfs("trace", "anonymize", trace, "--key", scratch / "key", "-o", scratch / "copy")
+    pvnfs("trace", "anonymize", path, "--key", scratch / "key", "-o", scratch / "copy")
     fields = "op", "name", "name2", *FIELDS
     return [
         " ".join(f"{field}={vars(record)[field]}" for field in fields if vars(record)[field])
         for record in records(scratch / "copy")
     ]
+
+
+def trimmed(value, like):
+    """JSON without the fields that `like` lacks, which a later release is free to add."""
+    if isinstance(value, dict) and isinstance(like, dict):
+        return {name: trimmed(value[name], like[name]) for name in like if name in value}
+    if isinstance(value, list) and isinstance(like, list) and len(value) == len(like):
+        return list(map(trimmed, value, like))
+    return value
 
 
 def requests_sent(fs: VirtioFs) -> int:
