@@ -12,7 +12,8 @@ import pytest
 from harness import migration, samples
 from harness.cache import cache, nas_reads, read_file
 from harness.fuse import ROOT, File, Op
-from harness.programs import SCRIPTS, pvnfs, run, wait_until
+from harness.launcher import environment_for
+from harness.programs import PVNFSD, SCRIPTS, pvnfs, run, wait_until
 from harness.samples import HOLDER, NEVER, STRANGER, WAITER, digest, source_in, tree_lines
 from harness.snapshots import Target, part_of
 from harness.trace import mix, trace
@@ -162,6 +163,17 @@ def test_a_later_trace_is_refused(lab, release):
     data, later = (release / "trace").read_bytes(), lab.directory() / "later"
     later.write_bytes(data[:8] + b"\x63" + data[9:])
     assert "format version 99" in pvnfs("trace", "summary", later, status=1).stderr
+
+
+def test_a_restart_from_a_later_daemon_is_refused(lab):
+    """A supervisor asks the installed program in this way whether it could take over."""
+    folder = lab.directory()
+    (folder / "records").write_bytes(struct.pack("<I", 99))
+    command = PVNFSD, "--socket-path", folder / "socket", "--shared-dir", lab.directory()
+    with (folder / "records").open("rb") as records:
+        environment = environment_for(None, folder) | {"PVNFS_TRIAL": str(records.fileno())}
+        result = run(*command, env=environment, pass_fds=[records.fileno()], status=1)
+    assert "the running daemon has version 99" in result.stdout + result.stderr
 
 
 def render(results: dict, out: Path) -> tuple[dict, str]:
