@@ -118,17 +118,23 @@ def make_snapshots(lab: Lab, source) -> dict:
     return {"shown": shown, "rolled back": plain["one"], "live": live}
 
 
+def fill_clone(lab: Lab, clone, change) -> dict:
+    """Changes it before and after a snapshot of its own."""
+    mount = lab.mount(clone, *NEVER)
+    change(mount.path, 3)
+    trees = {"inner": tree_lines(mount.path)}
+    Target(mount).snapshot("create", "inner")
+    change(mount.path, 4)
+    trees["clone"] = tree_lines(mount.path)
+    mount.stop()
+    return trees
+
+
 def make_clones(lab: Lab, server) -> dict:
     """The second is a clone of the first's own snapshot."""
     first, second = source_in(server, "clone"), source_in(server, "clone-of-clone")
     Target(source_in(server, "nfs4.2")).clone("two", first)
-    mount = lab.mount(first, *NEVER)
-    change_tree(mount.path, 3)
-    trees = {"inner": tree_lines(mount.path)}
-    Target(mount).snapshot("create", "inner")
-    change_tree(mount.path, 4)
-    trees["clone"] = tree_lines(mount.path)
-    mount.stop()
+    trees = fill_clone(lab, first, change_tree)
 
     Target(first).clone("inner", second)
     mount = lab.mount(second, *NEVER)
@@ -154,13 +160,7 @@ def fill_smb_disk(disk: Path) -> dict:
         mount.stop()
 
         Target(source).clone("two", clone)
-        mount = lab.mount(clone, *NEVER)
-        change_files(mount.path, 3)
-        trees = {"inner": tree_lines(mount.path)}
-        Target(mount).snapshot("create", "inner")
-        change_files(mount.path, 4)
-        trees["clone"] = tree_lines(mount.path)
-        mount.stop()
+        trees = fill_clone(lab, clone, change_files)
         return trees | {"shown": shown, "list": Target(source).report("list")["snapshots"]}
 
 

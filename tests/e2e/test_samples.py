@@ -56,6 +56,17 @@ def test_the_first_release_has_samples():
     assert "0.1.0" in RELEASES
 
 
+def assert_listed(idle: Target, expected):
+    for now, then in zip(idle.report("list")["snapshots"], expected["list"], strict=True):
+        assert then.items() <= now.items()
+
+
+def assert_shown(mount, expected):
+    top = mount.path / ".snapshots"
+    assert {name: tree_lines(top / name) for name in os.listdir(top)} == expected["shown"]
+    mount.stop()
+
+
 @pytest.mark.parametrize("kind", ["nfs4.2", "local"])
 def test_snapshots(lab, server, expected, kind):
     source, expected = source_in(server, kind, kind), expected[f"snapshots {kind}"]
@@ -64,19 +75,13 @@ def test_snapshots(lab, server, expected, kind):
         assert "on host sample" in idle.refusal("delete", "two", "--yes")
         pvnfs("takeover", source.url, "--yes")
         assert "clone" in idle.refusal("delete", "two", "--yes")
-    for now, then in zip(idle.report("list")["snapshots"], expected["list"], strict=True):
-        assert then.items() <= now.items()
-
-    def assert_shown(mount):
-        top = mount.path / ".snapshots"
-        assert {name: tree_lines(top / name) for name in os.listdir(top)} == expected["shown"]
-        mount.stop()
+    assert_listed(idle, expected)
 
     assert tree_lines(source.directory) == expected["live"]
-    assert_shown(lab.mount(source))
+    assert_shown(lab.mount(source), expected)
     idle.snapshot("rollback", "one", "--yes")
     assert tree_lines(source.directory) == expected["rolled back"]
-    assert_shown(lab.mount(source))
+    assert_shown(lab.mount(source), expected)
 
 
 def test_clones(lab, server, expected):
@@ -103,18 +108,12 @@ def test_snapshots_on_smb(lab, smb):
     source, _, expected = smb
     idle = Target(source)
     assert "clone" in idle.refusal("delete", "two", "--yes")
-    for now, then in zip(idle.report("list")["snapshots"], expected["list"], strict=True):
-        assert then.items() <= now.items()
+    assert_listed(idle, expected)
 
-    def assert_shown(mount):
-        top = mount.path / ".snapshots"
-        assert {name: tree_lines(top / name) for name in os.listdir(top)} == expected["shown"]
-        mount.stop()
-
-    assert_shown(lab.mount(source))
+    assert_shown(lab.mount(source), expected)
     idle.snapshot("rollback", "one", "--yes")
     assert samples.tree_served(lab, source) == expected["shown"]["one"]
-    assert_shown(lab.mount(source))
+    assert_shown(lab.mount(source), expected)
 
 
 def test_a_clone_on_smb(lab, smb):
