@@ -12,9 +12,8 @@ import time
 import pytest
 from harness.cache import cache_options
 from harness.fuse import ROOT, Op
-from harness.lab import FaultyShare
-from harness.programs import PVNFS, run
 from harness.proxy import AFTER, BEFORE
+from harness.snapshots import Target
 from harness.trace import Recording, mix
 from harness.virtiofs import ATTR_OUT_SIZE, fails
 
@@ -24,10 +23,8 @@ NAMES = [f"name-{number}" for number in range(20)]
 FEW = len(NAMES) // 2
 
 
-def serve(lab, version, *options) -> FaultyShare:
-    proxy = lab.proxy(lab.nfs_server())
-    daemon = lab.daemon(proxy.url(version), *options)
-    return FaultyShare(proxy.server.directory, proxy, daemon, lab.virtiofs(daemon))
+def serve(lab, version, *options):
+    return lab.faulty_share(version, "--cache", "auto", *options)
 
 
 def assert_true_of(attr, path):
@@ -138,7 +135,7 @@ def test_they_are_given_once_and_never_without_caching(lab, version):
 
 def test_they_pass_through_every_layer(lab, version):
     share = serve(lab, version, "--uid-map", "1000:0:1", *cache_options(lab), "--cache", "auto")
-    run(PVNFS, "snapshot", "create", "default", "first", "--control", share.daemon.control)
+    Target(share.daemon).snapshot("create", "first")
     fs, path = share.fs.as_user(1000, 0), lab.directory() / "trace"
     top = fs.mkdir(ROOT, "top").node
     asked = 0
